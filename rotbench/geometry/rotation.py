@@ -1,0 +1,135 @@
+"""One immutable rotation for images, points, boxes, polygons and masks."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import cv2
+import numpy as np
+
+from rotbench.errors import RotbenchError
+from rotbench.geometry import masks
+from rotbench.geometry.angles import cos_sin, normalise
+from rotbench.geometry.boxes import bounds, outline, turned_sides
+
+Size = tuple[int, int]
+"""Width and height, in pixels."""
+
+CANVASES = ("expand", "crop", "disc")
+
+_QUARTER_TURNS = {1: cv2.ROTATE_90_COUNTERCLOCKWISE, 2: cv2.ROTATE_180, 3: cv2.ROTATE_90_CLOCKWISE}
+
+
+def size_of(image: np.ndarray) -> Size:
+    return image.shape[1], image.shape[0]
+
+
+def quarter_turn(image: np.ndarray, quarters: int) -> np.ndarray:
+    """`np.rot90`, contiguous and several times as fast."""
+    return cv2.rotate(image, _QUARTER_TURNS[quarters % 4]) if quarters % 4 else image
+
+
+def _linear(angle: float) -> np.ndarray:
+    cos, sin = cos_sin(angle)
+    return np.array([[cos, sin], [-sin, cos]])
+
+
+@dataclass(frozen=True)
+class Rotation:
+    """A counter-clockwise turn that takes `source_centre` to `centre` on a canvas of `size`."""
+
+    angle: float
+    source_size: Size
+    size: Size
+    source_centre: tuple[float, float]
+    centre: tuple[float, float]
+    canvas: str = "expand"
+
+    @classmethod
+    def of(cls, angle: float, size: Size, canvas: str = "expand") -> Self:
+        """The rotation of an image of `size` (width, height) onto one of the three canvases."""
+        width, height = size
+        if canvas == "expand":
+            return cls.around(angle, size, outline(np.array([0, 0, width, height]), "corners"))
+        angle = normalise(angle)
+        if canvas == "disc":
+            side = min(size)
+            middle = ((width - side) // 2 + side / 2, (height - side) // 2 + side / 2)
+            return cls(angle, size, (side, side), middle, (side / 2, side / 2), canvas)
+        if canvas == "crop":
+            # Sides of unlike parity would put a quarter turn between two pixels, and blur it.
+            nudge = (width - height) % 2 / 2 if angle % 180 == 90 else 0
+            centre = (width / 2 - nudge, height / 2 - nudge)
+            return cls(angle, size, size, (width / 2, height / 2), centre, canvas)
+        raise RotbenchError(f"canvas: expected one of {', '.join(CANVASES)}, got {canvas!r}")
+
+    @classmethod
+    def around(cls, angle: float, size: Size, points: np.ndarray) -> Self:
+        """The rotation onto the smallest canvas that holds these points of the image."""
+        angle = normalise(angle)
+        linear = _linear(angle)
+        left, top, right, bottom = bounds(points @ linear.T)
+        width, height = math.ceil(right - left - 1e-6), math.ceil(bottom - top - 1e-6)
+        x, y = np.round(np.array([left + right, top + bottom]) / 2 @ linear, 6).tolist()
+        return cls(angle, size, (width, height), (x, y), (width / 2, height / 2))
+
+    @property
+    def inverse(self) -> "Rotation":
+        return Rotation(
+            normalise(-self.angle), self.size, self.source_size, self.centre, self.source_centre
+        )
+
+    @cached_property
+    def matrix(self) -> np.ndarray:
+        """The 2 x 3 affine map, in continuous coordinates."""
+        linear = _linear(self.angle)
+        return np.column_stack([linear, self.centre - linear @ self.source_centre])
+
+    def points(self, points: np.ndarray) -> np.ndarray:
+        return np.asarray(points) @ self.matrix[:, :2].T + self.matrix[:, 2]
+
+    def polygons(self, polygons: masks.Polygons) -> masks.Polygons:
+        return [self.points(polygon) for polygon in polygons]
+
+    def boxes(self, boxes: np.ndarray, rule: str = "corners") -> np.ndarray:
+        """Bounds of each turned box (`corners`) or of its inscribed ellipse (`ellipse`)."""
+        if rule not in ("corners", "ellipse"):
+            raise RotbenchError(f"box rule: expected corners or ellipse, got {rule!r}")
+        boxes = np.asarray(boxes, float).reshape(-1, 4)
+        centres = self.points((boxes[:, :2] + boxes[:, 2:]) / 2)
+        halves = turned_sides((boxes[:, 2:] - boxes[:, :2]) / 2, *cos_sin(self.angle), rule)
+        return np.concatenate([centres - halves, centres + halves], axis=1)
+
+    def rle(self, rle: masks.Rle) -> masks.Rle:
+        pixels = masks.decode(rle, self.source_size) * np.uint8(255)
+        return masks.encode(self.image(pixels) > 127)
+
+    def image(self, image: np.ndarray) -> np.ndarray:
+        """The turned image, black outside the source. Quarter turns copy pixels exactly."""
+        if size_of(image) != self.source_size:
+            raise RotbenchError(f"expected an image of {self.source_size}, got {size_of(image)}")
+        quarters, rest = divmod(self.angle, 90)
+        width, height = self.size
+        if quarters and self.centre == (width / 2, height / 2) and self.canvas != "crop":
+            # Going through the first quadrant makes angle + 90 the exact quarter turn of angle.
+            size = (height, width) if quarters % 2 else self.size
+            centre = (size[0] / 2, size[1] / 2)
+            first = Rotation(
+                normalise(rest), self.source_size, size, self.source_centre, centre, self.canvas
+            )
+            return quarter_turn(first.image(image), int(quarters))
+        turned = self._warp(image)
+        if self.canvas == "disc":
+            offsets = (np.arange(width) + 0.5 - width / 2) ** 2
+            inside = offsets[:, None] + offsets <= (width / 2) ** 2
+            return cv2.copyTo(turned, inside.view(np.uint8))
+        return turned
+
+    def _warp(self, image: np.ndarray) -> np.ndarray:
+        if self.angle == 0 and self.size == self.source_size and self.centre == self.source_centre:
+            return image
+        # OpenCV puts a pixel's centre at its index, half a pixel before our coordinates.
+        matrix = self.matrix.copy()
+        matrix[:, 2] = self.points(np.array([0.5, 0.5])) - 0.5
+        return cv2.warpAffine(image, matrix, self.size, flags=cv2.INTER_LINEAR)
