@@ -1,5 +1,7 @@
 """Axis-aligned boxes, as rows of `xyxy` in continuous coordinates."""
 
+from typing import Any
+
 import numpy as np
 
 BOX_RULES = ("auto", "mask", "ellipse", "corners")
@@ -35,7 +37,7 @@ def bounds(points: np.ndarray) -> np.ndarray:
     return np.concatenate([points.min(axis=0), points.max(axis=0)])
 
 
-def turned_sides(sides: np.ndarray, cos: float, sin: float, rule: str) -> np.ndarray:
+def turned_sides(sides: np.ndarray, cos: Any, sin: Any, rule: str) -> np.ndarray:
     """Width and height of the bounds of a turned box (`corners`) or of its inscribed ellipse."""
     join = np.add if rule == "corners" else np.hypot
     return join(sides * abs(cos), sides[..., ::-1] * abs(sin))

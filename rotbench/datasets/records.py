@@ -1,0 +1,129 @@
+"""A dataset in memory, whatever format it came from."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rotbench.errors import RotbenchError, raise_together
+from rotbench.files import file_stamp, fingerprint
+from rotbench.geometry import Size
+from rotbench.geometry.masks import Mask
+from rotbench.images import orientation_is_assumed, read_image
+
+Notes = Counter[str]
+"""How many things were dropped, clipped or substituted, by description."""
+
+
+@dataclass(slots=True)
+class Category:
+    id: int | str
+    name: str
+    extra: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class Instance:
+    """One annotated object. `category` is an index into the dataset's categories."""
+
+    id: int | str
+    category: int
+    box: np.ndarray
+    area: float
+    mask: Mask | None = None
+    crowd: bool = False
+    difficult: bool = False
+    keypoints: np.ndarray | None = None
+    parts: tuple[tuple[str, np.ndarray], ...] = ()
+    extra: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class Sample:
+    """One image and its objects. A rotated one also knows its angle and where it came from."""
+
+    id: int | str
+    path: Path
+    size: Size
+    instances: list[Instance] = field(default_factory=list)
+    extra: dict[str, Any] = field(default_factory=dict)
+    size_is_annotated: bool = True
+    angle: float | None = None
+    source_id: int | str | None = None
+    source_size: Size | None = None
+
+    @property
+    def boxes(self) -> np.ndarray:
+        return np.array([instance.box for instance in self.instances]).reshape(-1, 4)
+
+    @property
+    def origin(self) -> int | str:
+        """The id of the photo that this image shows, at whatever angle."""
+        return self.id if self.source_id is None else self.source_id
+
+    def read(self) -> np.ndarray:
+        return read_image(self.path, self.size)
+
+
+@dataclass
+class Dataset:
+    """One split. `protocol` names its AP: `coco`, `voc07` or `voc`."""
+
+    source: Path
+    format: str
+    categories: list[Category]
+    samples: list[Sample]
+    split: str = "all"
+    protocol: str = "coco"
+    extra: dict[str, Any] = field(default_factory=dict)
+    notes: Notes = field(default_factory=Counter)
+    rotated: dict[str, Any] | None = None
+    """How `make-dataset` rotated it, if it did."""
+
+    @property
+    def names(self) -> list[str]:
+        return [category.name for category in self.categories]
+
+    def used_names(self) -> list[str]:
+        """The classes that have objects, in the dataset's order."""
+        used = {instance.category for sample in self.samples for instance in sample.instances}
+        return list(dict.fromkeys(self.categories[index].name for index in sorted(used)))
+
+    def check_images(self) -> None:
+        """Find missing and mismatched images before any long work starts."""
+        problems, assumed = [], 0
+        for sample in self.samples:
+            try:
+                annotated = sample.size if sample.size_is_annotated else None
+                assumed += orientation_is_assumed(sample.path, annotated)
+            except RotbenchError as error:
+                problems.append(f"image {sample.id}: {error}")
+        raise_together(problems)
+        self.notes["images with an EXIF turn, taken to be labelled as shown"] = assumed
+
+    def annotation_hash(self) -> str:
+        """A hash of the labels, the same wherever the files lie."""
+        digest = hashlib.sha256(repr((self.categories, self.protocol)).encode())
+        for sample in self.samples:
+            digest.update(repr((sample.id, sample.path.name, sample.size, sample.angle)).encode())
+            for item in sample.instances:
+                digest.update(repr((item.category, item.area, item.crowd, item.difficult)).encode())
+                digest.update(item.box.tobytes())
+                if isinstance(item.mask, list):
+                    digest.update(b"".join(piece.tobytes() for piece in item.mask))
+                else:
+                    digest.update(repr(item.mask).encode())
+        return digest.hexdigest()[:24]
+
+    def identity(self) -> str:
+        """A hash that changes when a label or an image file does."""
+        stamps = [file_stamp(sample.path) for sample in self.samples]
+        return fingerprint(self.annotation_hash(), stamps)
+
+
+Splits = dict[str, Callable[[], Dataset]]
+"""A reader for each split of a source."""

@@ -1,0 +1,112 @@
+"""A sample's labels after a rotation: shapes are turned, then clipped, then boxed."""
+
+from dataclasses import replace
+from functools import lru_cache
+
+import numpy as np
+import shapely
+
+from rotbench.datasets.records import Instance, Notes, Sample
+from rotbench.geometry import Rotation, Size, clip_boxes, masks, normalise
+from rotbench.geometry.boxes import bounds, outline
+
+NO_MASK = "objects with no mask, boxed by their inscribed ellipse"
+_CLIPPED = "objects clipped by the canvas"
+_DROPPED = "objects dropped for having no area on the canvas"
+
+
+def rotate_sample(sample: Sample, rotation: Rotation, rule: str, notes: Notes) -> Sample:
+    """The sample as it looks after `rotation`. Its path still names the unrotated file."""
+    turned = [_rotate_instance(item, rotation, rule, notes) for item in sample.instances]
+    notes[_DROPPED] += sum(item is None for item in turned)
+    return replace(
+        sample,
+        size=rotation.size,
+        instances=[item for item in turned if item is not None],
+        angle=normalise((sample.angle or 0) + rotation.angle),
+        source_id=sample.origin,
+        source_size=sample.source_size or sample.size,
+    )
+
+
+def _rotate_instance(
+    item: Instance, rotation: Rotation, rule: str, notes: Notes
+) -> Instance | None:
+    uses_mask = rule in ("auto", "mask")
+    box_rule = "ellipse" if uses_mask else rule
+    mask, share = (None, 1.0) if item.mask is None else _rotate_mask(item.mask, rotation)
+    if not share:
+        return None
+    if uses_mask and mask is not None:
+        box = bounds(masks.boundary_points(mask))
+    elif rotation.canvas == "expand":
+        box = rotation.boxes(item.box, box_rule)[0]
+    else:
+        pieces, box_share = _clip([rotation.points(outline(item.box, box_rule))], rotation)
+        if not pieces:
+            return None
+        whole = rotation.boxes(item.box, box_rule)[0]
+        box = whole if box_share == 1 else bounds(np.concatenate(pieces))
+        share = box_share if mask is None else share
+    box = clip_boxes(box, rotation.size)
+    if box[2] - box[0] < 1e-6 or box[3] - box[1] < 1e-6:
+        return None
+    notes[NO_MASK] += uses_mask and mask is None
+    notes[_CLIPPED] += share < 1
+    return replace(
+        item,
+        box=box,
+        mask=mask,
+        area=masks.area(mask) if isinstance(mask, dict) else item.area * share,
+        keypoints=None if item.keypoints is None else _rotate_keypoints(item.keypoints, rotation),
+        parts=tuple(
+            (name, clip_boxes(rotation.boxes(part, box_rule)[0], rotation.size))
+            for name, part in item.parts
+        ),
+    )
+
+
+def _rotate_mask(mask: masks.Mask, rotation: Rotation) -> tuple[masks.Mask | None, float]:
+    """The mask on the canvas, and the share of it that is left."""
+    if isinstance(mask, list):
+        return _clip(rotation.polygons(mask), rotation)
+    turned = rotation.rle(mask)
+    area = masks.area(turned)
+    is_whole = rotation.canvas == "expand" or (
+        _on_canvas(rotation.points(masks.boundary_points(mask)), rotation).all()
+    )
+    # A mask one pixel thick can fall between the new pixels; its object then keeps its box.
+    return turned if area else None, 1.0 if is_whole else min(area / masks.area(mask), 0.999)
+
+
+def _rotate_keypoints(keypoints: np.ndarray, rotation: Rotation) -> np.ndarray:
+    points = rotation.points(keypoints[:, :2])
+    is_labelled = (keypoints[:, 2] > 0) & _on_canvas(points, rotation)
+    return np.where(is_labelled[:, None], np.column_stack([points, keypoints[:, 2]]), 0.0)
+
+
+def _on_canvas(points: np.ndarray, rotation: Rotation) -> np.ndarray:
+    halves = np.array(rotation.size) / 2
+    if rotation.canvas == "disc":
+        return np.hypot(*(points - halves).T) <= halves[0] + 1e-6
+    return (np.abs(points - halves) <= halves + 1e-6).all(axis=1)
+
+
+def _clip(polygons: masks.Polygons, rotation: Rotation) -> tuple[masks.Polygons, float]:
+    if rotation.canvas == "expand" or _on_canvas(np.concatenate(polygons), rotation).all():
+        return polygons, 1.0
+    shapes = shapely.make_valid(
+        [shapely.Polygon(polygon) for polygon in polygons], method="structure", keep_collapsed=False
+    )
+    parts = shapely.get_parts(shapely.intersection(shapes, _window(rotation.size, rotation.canvas)))
+    parts = parts[shapely.area(parts) > 1e-9]
+    if not len(parts):
+        return [], 0.0
+    pieces = [shapely.get_coordinates(part.exterior)[:-1] for part in parts]
+    return pieces, min(1.0, float(shapely.area(parts).sum() / shapely.area(shapes).sum()))
+
+
+@lru_cache(64)
+def _window(size: Size, canvas: str) -> shapely.Polygon:
+    frame = np.array([0, 0, *size], float)
+    return shapely.Polygon(outline(frame, "ellipse" if canvas == "disc" else "corners"))

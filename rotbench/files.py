@@ -1,0 +1,92 @@
+"""Reading users' files within the stated limits, and writing files whole or not at all."""
+
+import hashlib
+import json
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from rotbench.errors import RotbenchError
+
+MAX_JSON_BYTES = 2 * 2**30
+MAX_TEXT_BYTES = 64 * 2**20
+MAX_NESTING = 100
+TEMPORARY_SUFFIX = ".partial"
+
+
+def read_bytes(path: Path, limit: int = MAX_TEXT_BYTES) -> bytes:
+    if path.stat().st_size > limit:
+        raise RotbenchError(f"{path}: larger than the limit of {limit // 2**20} MB")
+    return path.read_bytes()
+
+
+def read_lines(path: Path) -> list[str]:
+    try:
+        return [line.strip() for line in read_bytes(path).decode("utf-8-sig").splitlines()]
+    except UnicodeDecodeError:
+        raise RotbenchError(f"{path}: not UTF-8 text; save it as UTF-8") from None
+
+
+def read_json(path: Path, **options: Any) -> Any:
+    try:
+        return json.loads(read_bytes(path, MAX_JSON_BYTES), **options)
+    except RotbenchError:
+        raise
+    except RecursionError:
+        raise RotbenchError(f"{path}: nested deeper than the limit of {MAX_NESTING}") from None
+    except ValueError as error:
+        raise RotbenchError(f"{path}: not valid JSON, or cut off: {error}") from None
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """A temporary path that becomes `path` only if the block completes."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(uuid.uuid4().hex + TEMPORARY_SUFFIX)
+    try:
+        yield temporary
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    with atomic(path) as temporary:
+        temporary.write_bytes(content)
+
+
+def write_text(path: Path, text: str) -> None:
+    write_bytes(path, text.encode())
+
+
+def write_json(path: Path, value: Any, indent: int | None = None) -> None:
+    # ASCII, because pycocotools opens files in the platform's own encoding.
+    separators = None if indent else (",", ":")
+    write_text(path, json.dumps(value, indent=indent, separators=separators) + "\n")
+
+
+def fingerprint(*parts: object) -> str:
+    """A short hash of plain values."""
+    return hashlib.sha256(json.dumps(parts, default=repr).encode()).hexdigest()[:24]
+
+
+def file_stamp(path: Path) -> tuple[int, int]:
+    """What changes when a file does, without the cost of reading it."""
+    status = path.stat()
+    return status.st_size, status.st_mtime_ns
+
+
+def walk(root: Path) -> Iterator[Path]:
+    """Every file below `root` in sorted order, without hidden ones and macOS's zip litter."""
+    seen = set()
+    for folder, folders, names in os.walk(root, followlinks=True):
+        real = os.path.realpath(folder)
+        if real in seen:
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(name for name in folders if name[0] != "." and name != "__MACOSX")
+        yield from (Path(folder, name) for name in sorted(names) if name[0] != ".")

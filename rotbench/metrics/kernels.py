@@ -1,0 +1,118 @@
+"""The two inner loops of average precision: matching, and the weighted precision curve."""
+
+import numpy as np
+from numba import njit, prange
+
+FALSE, TRUE, IGNORED = 0, 1, 2
+
+
+@njit(cache=True, nogil=True, inline="always")
+def _iou(found: np.ndarray, truth: np.ndarray, is_crowd: bool) -> float:
+    width = min(found[2], truth[2]) - max(found[0], truth[0])
+    height = min(found[3], truth[3]) - max(found[1], truth[1])
+    if width <= 0 or height <= 0:
+        return 0.0
+    shared, area = width * height, (found[2] - found[0]) * (found[3] - found[1])
+    if is_crowd:
+        return shared / area
+    return shared / (area + (truth[2] - truth[0]) * (truth[3] - truth[1]) - shared)
+
+
+@njit(cache=True, nogil=True)
+def match(
+    found: np.ndarray,
+    found_ignored: np.ndarray,
+    first_truth: np.ndarray,
+    last_truth: np.ndarray,
+    truth: np.ndarray,
+    truth_ignored: np.ndarray,
+    crowd: np.ndarray,
+    thresholds: np.ndarray,
+    is_voc: bool,
+) -> np.ndarray:
+    """Each detection's outcome at each threshold.
+
+    Detections come best first within each image and class, and `first_truth:last_truth` is the
+    ground truth of that image and class. `found_ignored` ones count only if they match.
+    """
+    outcomes = np.empty((len(found), len(thresholds)), np.int8)
+    taken = np.zeros((len(truth), len(thresholds)), np.bool_)
+    ious = np.empty(len(truth))
+    for row in range(len(found)):
+        first, last = first_truth[row], last_truth[row]
+        for item in range(first, last):
+            ious[item] = _iou(found[row], truth[item], crowd[item])
+        for level, threshold in enumerate(thresholds):
+            best = -1
+            for item in range(first, last):
+                # Rounding must not decide an overlap that is exactly at the threshold.
+                if ious[item] < threshold - 1e-12:
+                    continue
+                if is_voc:
+                    if best < 0 or ious[item] > ious[best]:
+                        best = item
+                elif crowd[item] or not taken[item, level]:
+                    # COCO prefers any object that counts to any that does not.
+                    if best < 0 or truth_ignored[item] < truth_ignored[best]:
+                        best = item
+                    elif truth_ignored[item] == truth_ignored[best] and ious[item] >= ious[best]:
+                        best = item
+            if best < 0:
+                outcomes[row, level] = IGNORED if found_ignored[row] else FALSE
+            elif truth_ignored[best]:
+                outcomes[row, level] = IGNORED
+            else:
+                outcomes[row, level] = FALSE if taken[best, level] else TRUE
+            if best >= 0:
+                taken[best, level] = True
+    return outcomes
+
+
+@njit(cache=True, nogil=True, parallel=True)
+def average_precision(
+    outcomes: np.ndarray,
+    images: np.ndarray,
+    class_starts: np.ndarray,
+    positives: np.ndarray,
+    weights: np.ndarray,
+    recalls: np.ndarray,
+) -> np.ndarray:
+    """AP as (draws, classes, thresholds), each draw counting image i `weights[draw, i]` times.
+
+    Detections come by class, best first. Precision is read at `recalls`, or integrated if there
+    are none. A class with no positives gets NaN.
+    """
+    draws, classes = positives.shape
+    levels = outcomes.shape[1]
+    result = np.full((draws, classes, levels), np.nan)
+    for job in prange(draws * classes):
+        draw, label = job // classes, job % classes
+        total = positives[draw, label]
+        if total == 0:
+            continue
+        hits, seen = np.zeros(levels, np.int64), np.zeros(levels, np.int64)
+        # The best precision with exactly so many hits, which is all that the envelope needs.
+        peaks = np.zeros((levels, total + 1))
+        for row in range(class_starts[label], class_starts[label + 1]):
+            weight = weights[draw, images[row]]
+            if weight == 0:
+                continue
+            for level in range(levels):
+                seen[level] += weight * (outcomes[row, level] != IGNORED)
+                if outcomes[row, level] == TRUE:
+                    hits[level] += weight
+                    peaks[level, hits[level]] = hits[level] / seen[level]
+        for level in range(levels):
+            envelope = peaks[level]
+            for count in range(total - 1, -1, -1):
+                envelope[count] = max(envelope[count], envelope[count + 1])
+            if len(recalls) == 0:
+                result[draw, label, level] = envelope[1:].mean()
+                continue
+            area, count = 0.0, 0
+            for recall in recalls:
+                while count / total < recall:
+                    count += 1
+                area += envelope[count]
+            result[draw, label, level] = area / len(recalls)
+    return result
