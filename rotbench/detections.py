@@ -8,7 +8,9 @@ from typing import Any, Self
 import numpy as np
 
 from rotbench.errors import RotbenchError
-from rotbench.geometry import Size, nms
+from rotbench.geometry import Size, clip_boxes, nms
+from rotbench.geometry.rotation import size_of
+from rotbench.images import resize, scaled_size
 
 MAX_DETECTIONS = 100
 
@@ -62,6 +64,14 @@ class Detections:
             np.concatenate(angles) if len(angles) == len(parts) else None,
         )
 
+    def moved(self, xyxy: np.ndarray) -> Self:
+        """The same detections with other boxes."""
+        return type(self)(xyxy, self.scores, self.class_names, self.angles)
+
+    def rescaled(self, old: Size, new: Size) -> Self:
+        """From an image of size `old` to the same image at size `new`, clipped to it."""
+        return self.moved(clip_boxes(self.xyxy * np.tile(np.divide(new, old), 2), new))
+
     def best(self, count: int) -> Self:
         """The `count` highest scores, best first."""
         return self[np.argsort(-self.scores, kind="stable")[:count]]
@@ -80,6 +90,16 @@ class Detector(ABC):
     name: str
     classes: tuple[str, ...] | None = None
     """The class names, where they are known before the first image."""
+    weights_hash: str | None = None
+    device: str | None = None
+    max_detections = MAX_DETECTIONS
+    resizes_itself = False
+    """Whether it may resize what `detect` gives it, which takes the scale out of our hands."""
+    can_pool = False
+    trained_for: str | None = None
+    """The method that `train` fitted it for."""
+    trained_boxes: str | None = None
+    """The box rule of the labels that `train` fitted it to."""
 
     def scale(self, size: Size) -> float:
         """By how much this detector's own rule resizes an image."""
@@ -88,3 +108,8 @@ class Detector(ABC):
     @abstractmethod
     def detect(self, image: np.ndarray) -> Detections:
         """Detect in these pixels as they are, with no resizing."""
+
+    def __call__(self, image: np.ndarray) -> Detections:
+        size = size_of(image)
+        scaled = scaled_size(size, self.scale(size))
+        return self.detect(resize(image, scaled)).rescaled(scaled, size)

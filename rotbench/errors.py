@@ -18,3 +18,12 @@ def raise_together(problems: Sequence[str]) -> None:
     if problems:
         count = f"{len(problems)} problems: " if len(problems) > 1 else ""
         raise RotbenchError(count + some(problems, shown=10, separator="; "))
+
+
+def first_line(error: BaseException) -> str:
+    return (str(error).strip().splitlines() or [type(error).__name__])[0][:200]
+
+
+def printable(text: str) -> str:
+    """One line, with no control codes for a terminal to act on."""
+    return "".join(letter if letter.isprintable() else " " for letter in text)

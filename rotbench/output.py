@@ -57,8 +57,7 @@ def output_folder(
     output = Output(state / "work" / run / "staging", state / "work" / run / "scratch")
     with ExitStack() as stack:
         if is_leader():
-            _check_ownership(folder, command, sources)
-            state.mkdir(parents=True, exist_ok=True)
+            reserve(folder, command, sources)
             try:
                 stack.enter_context(FileLock(state / "lock", timeout=0))
             except Timeout:
@@ -81,7 +80,8 @@ def _record(folder: Path) -> dict:
     return read_json(path) if path.exists() else {"files": []}
 
 
-def _check_ownership(folder: Path, command: str, sources: Iterable[Path]) -> None:
+def reserve(folder: Path, command: str, sources: Iterable[Path] = ()) -> None:
+    """Mark the folder as rotbench's, unless it holds the input or somebody else's files."""
     if folder.exists() and not folder.is_dir():
         raise RotbenchError(f"{folder}: is a file; the output must be a folder")
     for source in sources:
@@ -94,6 +94,7 @@ def _check_ownership(folder: Path, command: str, sources: Iterable[Path]) -> Non
     owner = _record(folder).get("command", command)
     if owner != command:
         raise RotbenchError(f"{folder}: holds the output of `{owner}`; choose another folder")
+    (folder / STATE).mkdir(parents=True, exist_ok=True)
 
 
 def _publish(staging: Path, folder: Path, command: str, run: str) -> None:

@@ -3,9 +3,11 @@
 import atexit
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
 from datetime import timedelta
+from itertools import chain, count, islice, takewhile
 from typing import TypeVar
 
 from tqdm import tqdm
@@ -52,7 +54,7 @@ def cores() -> int:
 
 def ahead(
     work: Callable[[Item], Result], items: Iterable[Item], workers: int = 1
-) -> Iterator[Result]:
+) -> Generator[Result, None, None]:
     """`map` on threads that stay only a little ahead of the consumer, so that memory is flat."""
     pool = ThreadPoolExecutor(workers)
     pending: deque[Future[Result]] = deque()
@@ -65,6 +67,13 @@ def ahead(
             yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def prefetched(items: Iterator[Item]) -> Iterator[Item]:
+    """The items, made on another thread while the consumer works on earlier ones."""
+    made = ahead(lambda _: list(islice(items, 1)), count())
+    with closing(made):
+        yield from chain.from_iterable(takewhile(bool, made))
 
 
 def progress(items: Iterable[Item], total: int, label: str, unit: str = "image") -> Iterator[Item]:

@@ -51,7 +51,7 @@ def make_dataset(
     settings |= {"canvas": canvas, "boxes": boxes, "format": format}
     plans = _plan(splits, angles, canvas, format)
     identity = settings, [split.identity() for split in splits]
-    sources = {path for split in splits for path in (split.source, split.samples[0].path)}
+    sources = {path for split in splits for path in split.inputs()}
 
     with output_folder(out, "make-dataset", identity, sources) as output:
         results = []

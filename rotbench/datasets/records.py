@@ -93,6 +93,10 @@ class Dataset:
         used = {instance.category for sample in self.samples for instance in sample.instances}
         return list(dict.fromkeys(self.categories[index].name for index in sorted(used)))
 
+    def inputs(self) -> set[Path]:
+        """The places that an output must not hold."""
+        return {self.source, *(sample.path.parent for sample in self.samples)}
+
     def check_images(self) -> None:
         """Find missing and mismatched images before any long work starts."""
         problems, assumed = [], 0

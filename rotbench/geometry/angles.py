@@ -3,7 +3,7 @@
 import hashlib
 import math
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 from rotbench.errors import RotbenchError
 
@@ -15,7 +15,7 @@ def normalise(angle: float) -> float:
     return round(angle % 360, 6) % 360.0
 
 
-def signed(angle: float) -> float:
+def signed(angle: Any) -> Any:
     """The same angle in [-180, 180)."""
     return (angle + 180) % 360 - 180
 

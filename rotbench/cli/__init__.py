@@ -1,0 +1,56 @@
+"""The command line: it parses options, calls one library function, and prints."""
+
+import logging
+import sys
+
+import click
+
+from rotbench import __version__
+from rotbench.allocator import keep_freed_memory
+from rotbench.cli import data, measure, models
+from rotbench.errors import RotbenchError, printable
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
+@click.version_option(__version__)
+def rotbench() -> None:
+    """Measure what an object detector loses at each angle, and get it back."""
+
+
+for module in (data, measure, models):
+    for command in module.COMMANDS:
+        rotbench.add_command(command)
+
+
+class _Stderr(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        from rotbench.processes import is_leader
+
+        if is_leader():
+            click.echo(printable(record.getMessage()), err=True)
+
+
+def main(arguments: list[str] | None = None) -> int:
+    """Run a command. Bad input ends in one line and a non-zero status, never in a traceback."""
+    keep_freed_memory()
+    log = logging.getLogger("rotbench")
+    log.handlers, log.propagate = [_Stderr()], False
+    log.setLevel(logging.INFO)
+    try:
+        return rotbench.main(arguments, "rotbench", standalone_mode=False) or 0
+    except click.exceptions.NoArgsIsHelpError as error:
+        click.echo(error.format_message())
+        return 0
+    except click.ClickException as error:
+        message, status = error.format_message(), 2
+    except RotbenchError as error:
+        message, status = str(error), 1
+    except OSError as error:
+        message, status = (
+            ": ".join(map(str, filter(None, [error.filename, error.strerror or error]))),
+            1,
+        )
+    except click.Abort:
+        message, status = "interrupted; the same command goes on from here", 130
+    print(f"rotbench: {printable(message)}", file=sys.stderr)
+    return status

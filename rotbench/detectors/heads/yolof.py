@@ -1,0 +1,81 @@
+"""YOLOF (Chen et al., 2021): one level, a dilated encoder, and uniform matching."""
+
+import torch
+from torch import Tensor, nn
+from torchvision import ops
+
+from rotbench.detectors.heads import HeadShape, dense
+from rotbench.detectors.heads.dense import DenseHead, Predictions
+from rotbench.detectors.split import Level, Maps
+
+_ANCHOR_SIDES = [32, 64, 128, 256, 512]
+_NEAREST = 4
+_LARGEST_SHIFT = 32
+_WEAKEST_POSITIVE, _STRONGEST_NEGATIVE = 0.15, 0.7
+
+
+class _DilatedBlock(nn.Sequential):
+    def __init__(self, width: int, dilation: int) -> None:
+        super().__init__(
+            ops.Conv2dNormActivation(width, width // 4, 1),
+            ops.Conv2dNormActivation(width // 4, width // 4, 3, dilation=dilation),
+            ops.Conv2dNormActivation(width // 4, width, 1),
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + super().forward(x)
+
+
+class Yolof(DenseHead):
+    nms_iou = 0.6
+
+    def __init__(self, levels: list[Level], classes: int, shape: HeadShape) -> None:
+        super().__init__()
+        self.classes, self.level = classes, levels[-1]
+        width, depth, per_cell = 2 * shape.width, shape.depth or 4, len(_ANCHOR_SIDES)
+        self.neck = nn.Sequential(
+            ops.Conv2dNormActivation(self.level.channels, width, 1, activation_layer=None),
+            ops.Conv2dNormActivation(width, width, 3, activation_layer=None),
+            *(_DilatedBlock(width, dilation) for dilation in (2, 4, 6, 8)),
+        )
+        self.classify = nn.Sequential(
+            dense.tower(width, max(1, depth // 2), nn.BatchNorm2d),
+            dense.classifier(width, per_cell * classes),
+        )
+        self.locate = nn.Sequential(
+            dense.tower(width, depth, nn.BatchNorm2d), dense.predictor(width, per_cell * (4 + 1))
+        )
+
+    def predict(self, maps: Maps) -> Predictions:
+        features = self.neck(maps[-1])
+        anchors = dense.square_anchors(
+            features, self.level.stride, self.level.offset, _ANCHOR_SIDES
+        )
+        deltas, objectness = dense.rows([self.locate(features)], 5).split([4, 1], dim=2)
+        logits = dense.rows([self.classify(features)], self.classes)
+        # The logit of the product of the two probabilities.
+        logits = logits + objectness - torch.logaddexp(logits, nn.functional.softplus(objectness))
+        boxes = dense.shifted(anchors, deltas, _LARGEST_SHIFT)
+        return Predictions(logits, boxes, None, anchors, [len(anchors)])
+
+    def image_loss(
+        self, predicted: Predictions, boxes: Tensor, labels: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        found = predicted.boxes.detach()
+        nearest = torch.cat([_nearest(found, boxes), _nearest(predicted.anchors, boxes)])
+        anchors = nearest.flatten()
+        owners = torch.arange(len(boxes), device=boxes.device).repeat(len(nearest))
+        is_strong = ops.box_iou(predicted.anchors, boxes)[anchors, owners] >= _WEAKEST_POSITIVE
+        counts = ops.box_iou(found, boxes).amax(dim=1) <= _STRONGEST_NEGATIVE
+        counts[anchors] = False
+        anchors, owners = anchors[is_strong], owners[is_strong]
+        counts[anchors] = True
+        targets = dense.one_hot(predicted.logits, anchors, labels[owners])
+        giou = ops.generalized_box_iou_loss(predicted.boxes[anchors], boxes[owners], "sum")
+        return dense.focal(predicted.logits, targets)[counts].sum() + giou, targets.sum()
+
+
+def _nearest(candidates: Tensor, boxes: Tensor) -> Tensor:
+    """For each box, a column of the candidates that are closest in centre and size."""
+    centred = [ops.box_convert(part, "xyxy", "cxcywh") for part in (candidates, boxes)]
+    return torch.cdist(*centred, p=1).topk(_NEAREST, dim=0, largest=False).indices

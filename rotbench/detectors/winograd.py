@@ -1,0 +1,110 @@
+"""Winograd's F(4 x 4, 3 x 3) convolution (Lavin and Gray, 2016), for inference on a CPU.
+
+It needs a quarter of the multiplications. GPUs' libraries have it built in; oneDNN does not.
+"""
+
+import numba
+import numpy as np
+import torch
+from torch import Tensor
+
+FEWEST_CELLS = 150
+_TILE, _PATCH = 4, 6
+# Interpolation at 0, 1, -1, 2, -2 and infinity. `_spread` and `_gather` are its other two parts.
+_KERNEL = (
+    torch.tensor([[6.0, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
+)
+_2, _4, _5, _8 = np.float32([2, 4, 5, 8])
+
+
+def suits(conv: torch.nn.Conv2d) -> bool:
+    """With fewer channels, moving the data costs more than the multiplications save."""
+    shape = conv.kernel_size, conv.padding, conv.stride, conv.dilation, conv.groups
+    is_wide = min(conv.in_channels, conv.out_channels) >= 128
+    return conv.weight.is_cpu and is_wide and shape == ((3, 3), (1, 1), (1, 1), (1, 1), 1)
+
+
+def share_threads() -> None:
+    """numba and torch use one OpenMP pool, and numba resizes it as it starts."""
+    threads = torch.get_num_threads()
+    numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
+    torch.set_num_threads(threads)
+
+
+def transform_weight(weight: Tensor) -> Tensor:
+    """From (out, in, 3, 3) to (36, in, out)."""
+    taps = weight.permute(2, 3, 1, 0)
+    return (torch.kron(_KERNEL, _KERNEL) @ taps.reshape(9, -1)).view(-1, *taps.shape[2:])
+
+
+def convolve(x: Tensor, transformed: Tensor, bias: Tensor, relu: bool = False) -> Tensor:
+    """One image's 3 x 3 convolution with stride 1 and padding 1. The result is channels-last."""
+    _, channels, height, width = x.shape
+    tiles = -(-height // _TILE) * -(-width // _TILE)
+    spectra, result = torch.empty(tiles, _PATCH**2, channels), torch.empty(height, width, len(bias))
+    _transform_input(x[0].permute(1, 2, 0).contiguous().numpy(), spectra.numpy())
+    products = torch.bmm(spectra.transpose(0, 1), transformed)
+    _transform_output(products.numpy(), bias.numpy(), 0.0 if relu else -np.inf, result.numpy())
+    return result[None].permute(0, 3, 1, 2)
+
+
+@numba.njit(inline="always", fastmath={"contract"})
+def _spread(rows: np.ndarray, out: np.ndarray) -> None:
+    for i in range(rows.shape[1]):
+        a, b, c, d, e, f = rows[0, i], rows[1, i], rows[2, i], rows[3, i], rows[4, i], rows[5, i]
+        out[0, i], out[5, i] = _4 * a - _5 * c + e, _4 * b - _5 * d + f
+        out[1, i], out[2, i] = e - _4 * c + (d - _4 * b), e - _4 * c - (d - _4 * b)
+        out[3, i], out[4, i] = e - c + _2 * (d - b), e - c - _2 * (d - b)
+
+
+@numba.njit(inline="always", fastmath={"contract"})
+def _gather(rows: np.ndarray, out: np.ndarray) -> None:
+    for i in range(rows.shape[1]):
+        a, b, c, d, e, f = rows[0, i], rows[1, i], rows[2, i], rows[3, i], rows[4, i], rows[5, i]
+        out[0, i], out[2, i] = a + (b + c) + (d + e), (b + c) + _4 * (d + e)
+        out[1, i], out[3, i] = (b - c) + _2 * (d - e), (b - c) + _8 * (d - e) + f
+
+
+@numba.njit(cache=True, parallel=True)
+def _transform_input(image: np.ndarray, spectra: np.ndarray) -> None:
+    height, width, channels = image.shape
+    columns = -(-width // _TILE)
+    for row in numba.prange(len(spectra) // columns):
+        patch = np.empty((_PATCH, _PATCH, channels), np.float32)
+        half = np.empty_like(patch)
+        for column in range(columns):
+            for i in range(_PATCH):
+                for j in range(_PATCH):
+                    y, x = _TILE * row + i - 1, _TILE * column + j - 1
+                    if 0 <= y < height and 0 <= x < width:
+                        for channel in range(channels):
+                            patch[i, j, channel] = image[y, x, channel]
+                    else:
+                        patch[i, j] = 0
+            _spread(patch.reshape(_PATCH, -1), half.reshape(_PATCH, -1))
+            for i in range(_PATCH):
+                _spread(half[i], spectra[row * columns + column, _PATCH * i : _PATCH * (i + 1)])
+
+
+@numba.njit(cache=True, parallel=True)
+def _transform_output(
+    products: np.ndarray, bias: np.ndarray, floor: float, image: np.ndarray
+) -> None:
+    height, width, channels = image.shape
+    columns, lowest = -(-width // _TILE), np.float32(floor)
+    for row in numba.prange(products.shape[1] // columns):
+        patch = np.empty((_PATCH**2, channels), np.float32)
+        half = np.empty((_TILE, _PATCH, channels), np.float32)
+        line = np.empty((_TILE, channels), np.float32)
+        for column in range(columns):
+            for i in range(_PATCH**2):
+                for channel in range(channels):
+                    patch[i, channel] = products[i, row * columns + column, channel]
+            _gather(patch.reshape(_PATCH, -1), half.reshape(_TILE, -1))
+            for i in range(min(_TILE, height - _TILE * row)):
+                _gather(half[i], line)
+                for j in range(min(_TILE, width - _TILE * column)):
+                    pixel = image[_TILE * row + i, _TILE * column + j]
+                    for channel in range(channels):
+                        value = line[j, channel] + bias[channel]
+                        pixel[channel] = lowest if value < lowest else value

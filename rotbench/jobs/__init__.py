@@ -1,0 +1,1 @@
+"""Each command's whole job as one function, from its inputs to the files that it writes."""

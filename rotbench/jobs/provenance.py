@@ -1,0 +1,33 @@
+"""What `run.json` says about how a run was made."""
+
+import platform
+import shlex
+import sys
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from rotbench import __version__
+from rotbench.datasets import Dataset
+
+_PACKAGES = ("numpy", "torch", "torchvision", "transformers", "timm")
+PROTOCOLS = {"coco": "COCO's AP", "voc07": "VOC2007's 11-point AP", "voc": "VOC's AP"}
+
+
+def provenance(dataset: Dataset) -> dict[str, Any]:
+    versions = {"rotbench": __version__, "python": platform.python_version()}
+    source = dataset.source.resolve().name
+    images = len(dataset.samples)
+    return {
+        "command": shlex.join([Path(sys.argv[0]).name, *sys.argv[1:]]),
+        "versions": versions | {name: version(name) for name in _PACKAGES},
+        "setting": f"{source} ({dataset.split}, {images} images), by {PROTOCOLS[dataset.protocol]}",
+        "dataset": {
+            "source": str(dataset.source),
+            "split": dataset.split,
+            "images": images,
+            "protocol": dataset.protocol,
+            "hash": dataset.annotation_hash(),
+            "rotated": dataset.rotated,
+        },
+    }

@@ -1,0 +1,103 @@
+"""A detector and a method, joined into a detector."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rotbench import acf
+from rotbench.detections import Detections, Detector
+from rotbench.detectors import as_detector
+from rotbench.errors import RotbenchError
+from rotbench.geometry import Size
+from rotbench.geometry.rotation import size_of
+from rotbench.methods.base import FixedViews, Method, Outcome
+from rotbench.methods.scene import Scene, Shot
+from rotbench.methods.spec import MethodSpec
+from rotbench.methods.views import Views
+
+
+class Robust(Detector):
+    """`detector` under the method called `method_name`, which says so if its head is untuned."""
+
+    def __init__(
+        self,
+        detector: Detector,
+        method: str,
+        *,
+        size: int | None = None,
+        tta_boxes: str = "ellipse",
+        boxes: str | None = None,
+        probe: Path | None = None,
+    ) -> None:
+        self.method_name, self.size, self.is_untuned = method, size, False
+        is_acf = detector.trained_for in acf.METHODS
+        if is_acf != (method in acf.METHODS):
+            raise RotbenchError(
+                f"--method {method} does not fit {detector.name}: ACF models, and only they, "
+                f"take {', '.join(acf.METHODS)}"
+            )
+        if is_acf:
+            detector = detector.variant(method, boxes or detector.trained_boxes)  # type: ignore[attr-defined]
+        self.spec = MethodSpec.parse("vanilla" if is_acf else method)
+        if self.spec.pools and not detector.can_pool:
+            raise RotbenchError(
+                f"{detector.name} cannot be pooled: {method} needs a backbone's feature maps, "
+                f"which it does not expose; use vanilla, ttaN or steer"
+            )
+        if self.spec.is_untuned_for(detector.trained_for):
+            pooling = self.spec.pooling_name
+            self.method_name, self.is_untuned = method.replace(pooling, f"{pooling}-untuned"), True
+        trained = MethodSpec.parse(detector.trained_for or "vanilla")
+        self.lacks_its_pooling = trained.pools and not self.spec.pools
+        self.detector, self.name, self.classes = detector, detector.name, detector.classes
+        self.method: Method = FixedViews(self.spec, tta_boxes)
+        if method == "steer":
+            from rotbench.methods.steer import Steer
+
+            self.method = Steer(probe, detector.device)
+
+    def scale(self, size: Size) -> float:
+        return self.size / max(size) if self.size else self.detector.scale(size)
+
+    def detect(self, image: np.ndarray) -> Detections:
+        return self.run(image, scale=1.0).detections
+
+    def __call__(self, image: np.ndarray, angle: float | None = None) -> Detections:
+        """Detect in an RGB image. Steer takes its roll, `angle`, if that is known."""
+        return self.run(image, angle).detections
+
+    def run(self, image: Any, angle: float | None = None, scale: float | None = None) -> Outcome:
+        image = np.ascontiguousarray(image)
+        if image.dtype != np.uint8 or image.ndim != 3 or image.shape[2] != 3 or not image.size:
+            raise RotbenchError(
+                f"expected an RGB uint8 image of shape (H, W, 3), got {image.dtype} {image.shape}"
+            )
+        scene = Scene(Views(image, scale or self.scale(size_of(image))))
+        shot = Shot(scene, self.detector, known_angle=angle)
+        scene.run(self.method.plan(shot))
+        outcome = self.method.run(shot)
+        return Outcome(outcome.detections.best(self.detector.max_detections), outcome.angle)
+
+
+def robust(
+    model: Any,
+    method: str | None = None,
+    *,
+    size: int | None = None,
+    device: str | None = None,
+    tta_boxes: str = "ellipse",
+    probe: Path | None = None,
+) -> Robust:
+    """Make a model robust to rotation: by the method it was trained for, or else by `steer`."""
+    detector = as_detector(model, device)
+    method = method or detector.trained_for or "steer"
+    result = Robust(detector, method, size=size, tta_boxes=tta_boxes, probe=probe)
+    if result.is_untuned:
+        pooling = result.spec.pooling_name
+        source = model if isinstance(model, str | Path) else "MODEL"
+        raise RotbenchError(
+            f"{detector.name} was not trained for {pooling}, and pooling would ruin it: run "
+            f"`rotbench train SOURCE --model {source} --method {pooling} --out DIR`, or use steer"
+        )
+    return result

@@ -1,0 +1,1 @@
+"""Training heads: recipes, the feature cache and the loop."""
