@@ -1,3 +1,47 @@
 """Measure what an object detector loses at each angle, and get it back."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 __version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from rotbench.datasets import Dataset as Dataset
+    from rotbench.datasets import load_dataset as load_dataset
+    from rotbench.datasets.build import make_dataset as make_dataset
+    from rotbench.detections import Detections as Detections
+    from rotbench.detections import Detector as Detector
+    from rotbench.detectors import load_detector as load_detector
+    from rotbench.errors import RotbenchError as RotbenchError
+    from rotbench.geometry import AngleSet as AngleSet
+    from rotbench.geometry import Rotation as Rotation
+    from rotbench.images import read_image as read_image
+    from rotbench.jobs.evaluate import evaluate as evaluate
+    from rotbench.jobs.score import score as score
+    from rotbench.methods.robust import robust as robust
+    from rotbench.metrics.occupancy import measure_occupancy as measure_occupancy
+
+# Imported on first use, so that `rotbench --help` pays for none of it.
+_HOMES = {
+    "AngleSet": "geometry",
+    "Dataset": "datasets",
+    "Detections": "detections",
+    "Detector": "detections",
+    "Rotation": "geometry",
+    "RotbenchError": "errors",
+    "evaluate": "jobs.evaluate",
+    "load_dataset": "datasets",
+    "load_detector": "detectors",
+    "make_dataset": "datasets.build",
+    "measure_occupancy": "metrics.occupancy",
+    "read_image": "images",
+    "robust": "methods.robust",
+    "score": "jobs.score",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'rotbench' has no attribute {name!r}")
+    return getattr(import_module(f"rotbench.{_HOMES[name]}"), name)

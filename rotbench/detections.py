@@ -68,6 +68,9 @@ class Detections:
         """The same detections with other boxes."""
         return type(self)(xyxy, self.scores, self.class_names, self.angles)
 
+    def weighted(self, factor: float) -> Self:
+        return type(self)(self.xyxy, self.scores * factor, self.class_names, self.angles)
+
     def rescaled(self, old: Size, new: Size) -> Self:
         """From an image of size `old` to the same image at size `new`, clipped to it."""
         return self.moved(clip_boxes(self.xyxy * np.tile(np.divide(new, old), 2), new))

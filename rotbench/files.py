@@ -79,12 +79,15 @@ def file_stamp(path: Path) -> tuple[int, int]:
     return status.st_size, status.st_mtime_ns
 
 
-def walk(root: Path) -> Iterator[Path]:
-    """Every file below `root` in sorted order, without hidden ones and macOS's zip litter."""
+def walk(root: Path, skip_marked_by: str | None = None) -> Iterator[Path]:
+    """Every file below `root` in sorted order, without hidden ones and macOS's zip litter.
+
+    Folders below `root` that hold one called `skip_marked_by` are left out too.
+    """
     seen = set()
     for folder, folders, names in os.walk(root, followlinks=True):
         real = os.path.realpath(folder)
-        if real in seen:
+        if real in seen or (seen and skip_marked_by in folders):
             folders.clear()
             continue
         seen.add(real)

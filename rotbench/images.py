@@ -1,6 +1,6 @@
 """Image files as a viewer shows them: RGB, 8 bits, turned as their EXIF tag says."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -8,9 +8,10 @@ import cv2
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
-from rotbench.errors import RotbenchError
+from rotbench.errors import RotbenchError, raise_together
 from rotbench.files import write_bytes
 from rotbench.geometry import Size
+from rotbench.output import own_files
 
 MAX_SIDE = 20_000
 MAX_PIXELS = 250_000_000
@@ -23,6 +24,24 @@ Image.MAX_IMAGE_PIXELS = MAX_PIXELS
 
 def is_image(path: Path) -> bool:
     return path.suffix.lower() in IMAGE_SUFFIXES
+
+
+def find_images(inputs: Iterable[Path]) -> list[Path]:
+    """These files and the images in these folders, each checked to be one that can be opened."""
+    paths: list[Path] = []
+    for source in inputs:
+        found = list(filter(is_image, own_files(source))) if source.is_dir() else [source]
+        if not found:
+            raise RotbenchError(f"{source}: holds no images")
+        paths += found
+    problems = []
+    for path in paths:
+        try:
+            shown_size(path)
+        except RotbenchError as error:
+            problems.append(str(error))
+    raise_together(problems)
+    return list(dict.fromkeys(paths))
 
 
 def check_size(size: Size) -> Size:

@@ -28,6 +28,11 @@ class Output:
     """Kept for the same run to resume from, and removed at the end."""
 
 
+def own_files(source: Path) -> list[Path]:
+    """A folder's files, without what rotbench has written in folders below it."""
+    return list(walk(source, skip_marked_by=STATE))
+
+
 def is_unfinished(folder: Path) -> bool:
     """Whether a run began in this folder and has left no whole result."""
     state = folder / STATE

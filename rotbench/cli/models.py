@@ -53,7 +53,7 @@ def _strides(context: click.Context, option: click.Parameter, text: str | None) 
 )
 @click.option("--train-backbone", is_flag=True, help="Train it too, through the pooling.")
 @click.option(
-    "--head-width", "width", type=click.IntRange(32, 2048), default=256, help="For HEAD:BACKBONE."
+    "--head-width", "width", type=click.IntRange(64, 2048), default=256, help="For HEAD:BACKBONE."
 )
 @click.option("--head-depth", "depth", type=click.IntRange(1, 12), help="For HEAD:BACKBONE.")
 @click.option(

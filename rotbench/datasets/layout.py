@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
-from rotbench.files import walk
 from rotbench.images import IMAGE_SUFFIXES, is_image
+from rotbench.output import own_files
 
 _SPLIT = re.compile(r"(?<![a-z])(trainval|train|val|test)(?:ing|idation|id)?(?![a-z])")
 
@@ -82,7 +82,7 @@ class ImageFinder:
     @cached_property
     def _by_stem(self) -> dict[str, list[Path]]:
         index = defaultdict(list)
-        for path in filter(is_image, walk(self.root)):
+        for path in filter(is_image, own_files(self.root)):
             # A file of the same name in another split is another picture.
             split = split_of_folders(path.relative_to(self.root).parts[:-1])
             if self.split is None or split is None or self.split in split:

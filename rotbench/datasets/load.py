@@ -7,8 +7,7 @@ from rotbench.datasets.layout import split_in
 from rotbench.datasets.manifest import apply_manifest, find_manifest
 from rotbench.datasets.records import Dataset, Splits
 from rotbench.errors import RotbenchError, some
-from rotbench.files import walk
-from rotbench.output import STATE
+from rotbench.output import own_files
 
 FORMATS = {"coco": coco, "voc": voc, "yolo": yolo}
 TESTING_SPLITS = ("val", "test")
@@ -54,7 +53,7 @@ def _find_splits(source: Path, images: Path | None) -> Splits:
     for path in filter(None, (source, images)):
         if not path.exists():
             raise RotbenchError(f"{path}: no such file or folder")
-    files = _own_files(source) if source.is_dir() else [source]
+    files = own_files(source) if source.is_dir() else [source]
     for module in FORMATS.values():
         if splits := module.find(source, files, images):
             return splits
@@ -62,12 +61,3 @@ def _find_splits(source: Path, images: Path | None) -> Splits:
         f"{source}: found no COCO JSON, no PASCAL VOC XML, and no YOLO images "
         f"with a data.yaml or classes.txt"
     )
-
-
-def _own_files(source: Path) -> list[Path]:
-    """The source's files, without what rotbench has written in folders below it."""
-    files = list(walk(source))
-    folders = {path.parent for path in files}
-    folders = {up for folder in folders for up in (folder, *folder.parents)}
-    outputs = [up for up in folders if source in up.parents and (up / STATE).is_dir()]
-    return [path for path in files if not any(up in path.parents for up in outputs)]

@@ -16,6 +16,7 @@ from rotbench.files import read_bytes, read_lines, walk, write_text
 from rotbench.geometry import Size, box_areas, masks
 from rotbench.geometry.boxes import bounds, outline
 from rotbench.images import is_image, shown_size
+from rotbench.output import own_files
 
 NAME_FILES = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
 
@@ -27,7 +28,7 @@ def find(source: Path, files: list[Path], images: Path | None) -> Splits:
     if source.is_file():
         if config is None:
             return {}
-        files = list(walk(root))
+        files = own_files(root)
     name_file = next((path for path in files if path.name.lower() in NAME_FILES), None)
     if config is None and name_file is None:
         return {}

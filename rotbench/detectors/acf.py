@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from rotbench.acf import DEFAULT_METHOD
-from rotbench.acf.detector import AcfDetector
+from rotbench.acf.detector import AcfDetector, draw_rotation_map
 from rotbench.acf.model import AcfModel
 from rotbench.detections import Detections, Detector
 from rotbench.detectors.description import WEIGHTS
@@ -21,6 +21,9 @@ class AcfFolder(Detector):
 
     def detect(self, image: np.ndarray) -> Detections:
         return self._default.detect(image)
+
+    def rotation_map(self, image: np.ndarray) -> np.ndarray:
+        return draw_rotation_map(self.model, image)
 
     def variant(self, method: str, boxes: str) -> Detector:
         detector = AcfDetector(self.model, method, "corners" if boxes == "corners" else "ellipse")

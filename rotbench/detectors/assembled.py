@@ -34,10 +34,10 @@ def describe(model: str, shape: HeadShape) -> dict[str, Any]:
         raise RotbenchError(f"head: expected one of {', '.join(HEADS)}, got {head!r}")
     usual = HEADS[head][1]
     finest, coarsest = usual if head == "yolof" else shape.strides or usual
-    if finest not in STRIDES or coarsest not in (32, 64, 128) or shape.width % 32:
+    if finest not in STRIDES or coarsest not in (32, 64, 128) or shape.width % 64:
         raise RotbenchError(
             "a head's strides run from 4, 8, 16 or 32 to 32, 64 or 128, "
-            "and its width is a multiple of 32"
+            "and its width is a multiple of 64"
         )
     sizes = asdict(shape) | {"strides": [finest, coarsest]}
     return {"source": "rotbench", "head": head, "backbone": backbone, "shape": sizes}

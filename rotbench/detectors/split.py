@@ -165,10 +165,10 @@ class SplitDetector(Detector):
 
     def forget(self) -> None:
         """Drop what was derived from the head's weights, once they have changed or moved."""
-        self.__dict__.pop("_fast_head", None)
+        self.__dict__.pop("fast_head", None)
 
     @cached_property
-    def _fast_head(self) -> Head:
+    def fast_head(self) -> Head:
         return with_fast_convolutions(self.head)
 
     def scale(self, size: Size) -> float:
@@ -182,7 +182,7 @@ class SplitDetector(Detector):
     @torch.no_grad()
     def detect_in(self, maps: Maps, size: Size) -> Detections:
         """What the head finds in the maps of one image of `size`."""
-        boxes, scores, labels = self._fast_head.detect(maps, size, self.max_detections)
+        boxes, scores, labels = self.fast_head.detect(maps, size, self.max_detections)
         boxes, scores = boxes.float().cpu(), scores.float().cpu()
         if not (boxes.isfinite().all() and scores.isfinite().all()):
             raise NotFinite(f"{self.name}: its output is NaN; are its weights damaged?")

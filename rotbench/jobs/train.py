@@ -68,7 +68,8 @@ def train(
         training = replace(training, staging=replace(training.staging, **stored))
     parts = (dataset, validation) if validation else hold_out(dataset)
     items = items_of(parts[0], training.staging, dataset.notes)
-    data = Data(*parts, items, items_of(parts[1], training.staging, dataset.notes))
+    held = items if parts[1] is parts[0] else items_of(parts[1], training.staging, dataset.notes)
+    data = Data(*parts, items, held)
     job = _Job(training, data, classes, {*dataset.inputs(), Path(training.model)})
     todo = [arm for arm in arms if not is_finished(arm.out, job.identity(arm))]
     barrier()

@@ -1,4 +1,4 @@
-"""What the orientation probe looks at: DINOv2's patch tokens on a disc of the scene."""
+"""What the orientation probe looks at: DINOv2's features of a disc of the scene."""
 
 from functools import cache
 from typing import Any
@@ -12,9 +12,12 @@ from rotbench.detectors.devices import choose_device
 from rotbench.images import resize
 
 ENCODER = "facebook/dinov2-small"
-LAYERS = 12
+# The last layer knows what things are; the earlier ones know more exactly how they lean.
+_LAYERS = (8, 10, 12)
 PATCHES, _PATCH_SIDE = 14, 14
 SIDE = PATCHES * _PATCH_SIDE
+FEATURES = 2 * len(_LAYERS) * 384
+_MEAN, _STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 _OFFSETS = np.arange(PATCHES) + 0.5 - PATCHES / 2
 # Patches whose centre is on the disc. The others hold next to nothing, so they are not computed.
@@ -49,15 +52,18 @@ def _encoder(device: str | None) -> tuple[Any, Tensor]:
 
 
 @torch.no_grad()
-def tokens(square: np.ndarray, device: str | None = None) -> Tensor:
-    """The tokens of the disc at each of four quarter turns, as (4, tokens, channels)."""
+def describe(square: np.ndarray, device: str | None = None) -> np.ndarray:
+    """The class token and the mean patch token of three layers, at each of four quarter turns."""
     model, positions = _encoder(device)
-    pixels = (square / 255 - (0.485, 0.456, 0.406)) / (0.229, 0.224, 0.225) * _IS_ON_DISC[..., None]
+    pixels = (square / 255 - _MEAN) / _STD * _IS_ON_DISC[..., None]
     disc = torch.tensor(pixels, dtype=torch.float32, device=model.device).permute(2, 0, 1)
     turns = torch.stack([disc.rot90(quarters, (1, 2)) for quarters in range(4)])
     patches = (model.embeddings.patch_embeddings(turns) + positions[:, 1:])[:, _IS_KEPT]
     first = (model.embeddings.cls_token + positions[:, :1]).expand(4, -1, -1)
-    hidden = torch.cat([first, patches], dim=1)
-    for layer in model.encoder.layer[:LAYERS]:
+    hidden, parts = torch.cat([first, patches], dim=1), []
+    for number, layer in enumerate(model.encoder.layer, 1):
         hidden = layer(hidden)
-    return torch.nn.functional.layer_norm(hidden, hidden.shape[-1:]).cpu()
+        if number in _LAYERS:
+            tokens = torch.nn.functional.layer_norm(hidden, hidden.shape[-1:])
+            parts += [tokens[:, 0], tokens[:, 1:].mean(dim=1)]
+    return torch.cat(parts, dim=1).cpu().numpy()

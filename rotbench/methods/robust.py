@@ -55,7 +55,7 @@ class Robust(Detector):
         if method == "steer":
             from rotbench.methods.steer import Steer
 
-            self.method = Steer(probe, detector.device)
+            self.method = Steer(probe, detector.device, tta_boxes)
 
     def scale(self, size: Size) -> float:
         return self.size / max(size) if self.size else self.detector.scale(size)
@@ -95,9 +95,8 @@ def robust(
     result = Robust(detector, method, size=size, tta_boxes=tta_boxes, probe=probe)
     if result.is_untuned:
         pooling = result.spec.pooling_name
-        source = model if isinstance(model, str | Path) else "MODEL"
         raise RotbenchError(
             f"{detector.name} was not trained for {pooling}, and pooling would ruin it: run "
-            f"`rotbench train SOURCE --model {source} --method {pooling} --out DIR`, or use steer"
+            f"`rotbench train SOURCE --model {detector.name} --method {pooling} --out DIR`, or use steer"
         )
     return result

@@ -29,7 +29,7 @@ class Features:
 
 
 def default_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "rotbench", "features")
+    return Path(os.environ.get("ROTBENCH_CACHE") or Path.home() / ".cache/rotbench/features")
 
 
 class FeatureCache:

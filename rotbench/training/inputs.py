@@ -1,5 +1,6 @@
 """What a head trains on: an image's pooled maps, and its boxes in the same view."""
 
+import functools
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
@@ -44,14 +45,18 @@ class Inputs:
         self, detector: SplitDetector, staging: Staging, cache: FeatureCache | None
     ) -> None:
         self.detector, self.staging, self.cache = detector, staging, cache
+        self._identity_of = functools.cache(self._pixel_identity)
 
     def _staged(self, item: Item) -> tuple[Rotation, float]:
         rotation = self.staging.rotation(item.source, item.angle)
         return rotation, self.detector.scale(self.staging.scaled_by(item.source, rotation))
 
+    def _pixel_identity(self, item: Item) -> list[object]:
+        path = item.source.path
+        return [path.resolve(), file_stamp(path), self._staged(item)]
+
     def _key(self, picture: Picture, pool: Pool) -> str:
-        path = picture.item.source.path
-        image = path.resolve(), file_stamp(path), self._staged(picture.item), picture.is_mirrored
+        image = *self._identity_of(picture.item), picture.is_mirrored
         return fingerprint(__version__, self.detector.backbone.identity, image, pool)
 
     def views(self, picture: Picture) -> Views:

@@ -63,7 +63,7 @@ class Trainer:
             share = _BACKBONE_RATE_SHARE if schedule.uses_adam else 1.0
             groups.append({"params": list(detector.backbone.parameters()), "share": share})
         self.optimiser = (
-            torch.optim.AdamW(groups, weight_decay=0.05)
+            torch.optim.AdamW(groups, weight_decay=0.05, fused=True)
             if schedule.uses_adam
             else torch.optim.SGD(groups, momentum=0.9, weight_decay=1e-4)
         )

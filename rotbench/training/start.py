@@ -14,7 +14,7 @@ from rotbench.detectors.split import Preprocessing, SplitDetector
 from rotbench.errors import RotbenchError
 
 _PER_CLASS = re.compile(
-    r"cls_score|bbox_pred\.|cls_logits|class_labels_classifier|class_embed|classify\.1"
+    r"box_predictor|classification_head\.cls_logits|class_labels_classifier|class_embed|classify\.1"
 )
 
 

@@ -122,6 +122,8 @@ def fcos(levels: list[Level], classes: int, shape: HeadShape) -> Head:
     strides = shape.all_strides
     anchors = AnchorGenerator([(stride,) for stride in strides], [(1.0,)] * len(strides))
     head = FCOSHead(shape.width, 1, classes, num_convs=shape.depth or 4)
+    # From torchvision's zero, a side of the box can fall behind its ReLU and never learn.
+    nn.init.constant_(head.regression_head.bbox_reg.bias, 2.0)
     model = FCOS(
         _placeholder(shape), classes, anchor_generator=anchors, head=head, score_thresh=0.05
     )

@@ -1,0 +1,81 @@
+# `make help` lists the targets.
+PYTHON ?= python3
+DATA ?= data
+SCALE ?= full
+GPUS ?= 1
+FRUIT ?=
+
+BIN := .venv/bin
+INSTALLED := .venv/installed
+LAUNCH := $(if $(filter 0 1,$(GPUS)),$(BIN)/python,$(BIN)/torchrun --standalone --nproc-per-node $(GPUS))
+PAPER := table1 table2 table3 fig2 fig3 fig6 fig7 fig9 fig10
+FEW := $(if $(filter smoke,$(SCALE)),--limit 4)
+SETS := $(if $(FEW),runs/paper/smoke,data)
+
+.PHONY: help install demo test bench coco-rot voc-rot $(PAPER) \
+	reproduce-small reproduce-heads reproduce-steer reproduce-acf
+
+help:
+	@sed -n 's/^## //p' Makefile
+
+$(INSTALLED): setup.cfg
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	touch $@
+
+## install          Create .venv and install rotbench in it
+install: $(INSTALLED)
+
+## demo             The whole story on generated scenes
+demo: $(INSTALLED)
+	$(BIN)/rotbench demo
+
+## test             ruff, mypy and pytest
+test: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/pytest
+
+## bench            Time each feature beside its peer
+bench: $(INSTALLED)
+	$(BIN)/python -m scripts.bench --data "$(DATA)"
+
+## coco-rot         Build COCO-Rot from DATA/coco
+coco-rot: $(INSTALLED)
+	$(LAUNCH) -m rotbench make-dataset "$(DATA)/coco" $(SETS)/coco-rot --split all --boxes mask $(FEW)
+
+## voc-rot          Build VOC-Rot from DATA/VOCdevkit
+voc-rot: $(INSTALLED)
+	$(LAUNCH) -m rotbench make-dataset "$(DATA)/VOCdevkit" $(SETS)/voc-rot --split all --boxes corners $(FEW)
+
+## table1           DA, TTA and feature pooling on COCO-Rot
+## table2           PASCAL VOC, VOC-Rot, and Synthetic Fruit from FRUIT=FOLDER
+## table3           Six detectors
+## fig2             Box occupancy, and what loose boxes do to DA and TTA
+## fig3             How far turned-back features drift
+## fig6             More views
+## fig7             Six backbones
+## fig9             Three rotation sets
+## fig10            Feature pooling against TTA, by angle
+$(PAPER): $(INSTALLED)
+	$(LAUNCH) -m scripts.paper $@ --data "$(DATA)" --scale $(SCALE) $(if $(FRUIT),--fruit "$(FRUIT)")
+
+## reproduce-small  Table 1 at a CPU's scale, on DATA/inria
+reproduce-small: $(INSTALLED)
+	$(BIN)/python -m scripts.reproduce_small table1 --data "$(DATA)"
+
+## reproduce-heads  ATSS, FSAF, YOLOF and Swin-T in the same setting
+reproduce-heads: $(INSTALLED)
+	$(BIN)/python -m scripts.reproduce_small heads --data "$(DATA)"
+
+## reproduce-steer  Steer against tta4 with a stock DETR
+reproduce-steer: $(INSTALLED)
+	$(BIN)/python -m scripts.reproduce_steer --data "$(DATA)"
+
+## reproduce-acf    The tables and figures of the ACF paper
+reproduce-acf: $(INSTALLED)
+	$(BIN)/python -m scripts.reproduce_acf --data "$(DATA)" --out runs/reproduce-acf
+
+## 
+## Variables: DATA=FOLDER, SCALE=full|smoke, GPUS=N

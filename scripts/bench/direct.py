@@ -1,0 +1,52 @@
+"""The methods as one would write them straight from the paper, on the stock models."""
+
+import math
+from collections import OrderedDict
+
+import torch
+from torch import Tensor, nn
+from torchvision.ops import batched_nms
+from torchvision.transforms.functional import InterpolationMode, rotate
+
+
+class PooledBackbone(nn.Module):
+    """Pad to the diagonal, run the stock backbone on each rotation, turn back, take the maximum."""
+
+    def __init__(self, backbone: nn.Module) -> None:
+        super().__init__()
+        self.backbone, self.views = backbone, 1
+
+    def forward(self, pixels: Tensor) -> dict[str, Tensor] | list[Tensor]:
+        if self.views == 1:
+            return self.backbone(pixels)
+        height, width = pixels.shape[2:]
+        # Margins of whole cells, so that the image can be cut out of each map again.
+        top, left = (32 * math.ceil((math.hypot(height, width) - side) / 64) for side in (height, width))
+        padded, pooled = nn.functional.pad(pixels, (left, left, top, top)), None
+        for step in range(self.views):
+            angle = 360 * step / self.views
+            maps = self.backbone(rotate(padded, angle, InterpolationMode.BILINEAR))
+            levels = maps.values() if isinstance(maps, dict) else maps
+            turned = [rotate(level, -angle, InterpolationMode.BILINEAR) for level in levels]
+            pooled = turned if pooled is None else list(map(torch.maximum, pooled, turned))
+        cut = []
+        for level in pooled:
+            stride = round(padded.shape[2] / level.shape[2] / 4) * 4
+            y, x = top // stride, left // stride
+            cut.append(level[:, :, y : level.shape[2] - y, x : level.shape[3] - x])
+        return OrderedDict(zip(maps, cut, strict=True)) if isinstance(maps, dict) else cut
+
+
+def tta4(detect, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    parts = []
+    for quarters in range(4):
+        view = pixels.rot90(quarters, (1, 2))
+        boxes, scores, labels = detect(view)
+        height, width = view.shape[1:]
+        for _ in range(quarters):
+            x1, y1, x2, y2 = boxes.T
+            boxes, height, width = torch.stack([height - y2, x1, height - y1, x2], 1), width, height
+        parts.append((boxes, scores, labels))
+    boxes, scores, labels = map(torch.cat, zip(*parts, strict=True))
+    kept = batched_nms(boxes, scores, labels, 0.5)[:100]
+    return boxes[kept], scores[kept], labels[kept]

@@ -1,0 +1,59 @@
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import settings
+
+from rotbench.cli import main
+from tests.helpers import ROOT, write_blocks
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def rotbench(capsys):
+    """Runs a command that must succeed. `.fails` runs one that must end in a one-line error."""
+
+    def call(arguments):
+        capsys.readouterr()
+        status = main(list(map(str, arguments)))
+        return SimpleNamespace(status=status, **capsys.readouterr()._asdict())
+
+    def succeeds(*arguments):
+        result = call(arguments)
+        assert result.status == 0, result.err
+        return result
+
+    def fails(*arguments):
+        result = call(arguments)
+        assert result.status != 0
+        line = result.err.splitlines()[-1]
+        assert line.startswith("rotbench: ")
+        return line
+
+    succeeds.fails, succeeds.call = fails, call
+    return succeeds
+
+
+@pytest.fixture(autouse=True)
+def private_feature_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("ROTBENCH_CACHE", str(tmp_path / "feature-cache"))
+
+
+@pytest.fixture
+def no_plots(monkeypatch):
+    """Drawing takes most of a small run's time, and has tests of its own."""
+    monkeypatch.setattr("rotbench.report.plots.draw_all", lambda curves, folder: [])
+
+
+@pytest.fixture
+def blocks(tmp_path):
+    return write_blocks(tmp_path / "blocks")
+
+
+@pytest.fixture(scope="session")
+def shared():
+    folder = ROOT.parent / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("needs the real data in ../shared/data")
+    return folder

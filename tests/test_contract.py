@@ -1,0 +1,151 @@
+"""What every head and every backbone must do, on random weights."""
+
+import copy
+import shutil
+
+import numpy as np
+import pytest
+import torch
+
+from rotbench import Detections, RotbenchError, Rotation, load_detector
+from rotbench.detectors import assembled, trained
+from rotbench.detectors.backbones import BACKBONES, build_backbone
+from rotbench.detectors.heads import HeadShape
+from rotbench.detectors.split import Backbone, Preprocessing
+from rotbench.methods.pooling import pool_views, turn_back
+from rotbench.methods.robust import Robust
+from rotbench.methods.spec import MethodSpec, Pool
+from rotbench.methods.views import Views
+from tests.helpers import assert_same_detections, randomise_norms, texture
+
+MODELS = [f"{head}:resnet18" for head in assembled.HEADS]
+MODELS += [f"fcos:{backbone}" for backbone in BACKBONES if backbone != "resnet18"]
+IMAGE = texture(150, 100)
+
+
+def random_detector(model):
+    torch.manual_seed(0)
+    architecture = assembled.describe(model, HeadShape(64, 1, (4, 64) if "fcos" in model else None))
+    detector = assembled.build(architecture, ["a", "b"], Preprocessing(short_side=100))
+    randomise_norms(detector.network)
+    for name, weight in detector.head.named_parameters():
+        if name.endswith("bias") and weight.mean() < -4:
+            weight.data.zero_()  # A new head's prior would keep every score under the floor.
+    detector.trained_for, detector.trained_boxes = "ours4", "auto"
+    return detector.to("cpu")
+
+
+@pytest.fixture(scope="module", params=MODELS)
+def detector(request):
+    return random_detector(request.param)
+
+
+def test_one_view_equals_the_plain_model(detector):
+    steps = detector.backbone.preprocessing
+    pixels = torch.tensor((IMAGE / 255 - steps.mean) / steps.std).float().permute(2, 0, 1)[None]
+    with torch.no_grad():
+        maps = detector.backbone.network(torch.nn.functional.pad(pixels, (0, 10, 0, 28)))
+        maps = list(getattr(maps, "feature_maps", maps))[detector.backbone.stages]
+        boxes, scores, labels = detector.head.detect(maps, (150, 100), 100)
+    expected = Detections(boxes.clip(torch.zeros(4), torch.tensor([150, 100] * 2)), scores, np.array(["a", "b"])[labels])
+    assert_same_detections(Robust(detector, "ours1")(IMAGE), expected, score=1e-4)
+
+
+def test_declared_cell_centres_are_the_true_ones(detector):
+    """The pixels that can change a cell lie evenly round its declared centre."""
+    backbone, level = detector.backbone, detector.backbone.levels[0]
+    if "swin" in detector.name:
+        [patches] = [m for m in backbone.modules() if isinstance(m, torch.nn.Conv2d)]
+        assert (patches.kernel_size, patches.stride, patches.padding) == ((4, 4), (4, 4), (0, 0))
+        assert all(level.offset == level.stride / 2 for level in backbone.levels)
+        return
+    side = {4: 128, 8: 256, 32: 512}[level.stride]
+    pixels, cell = torch.randn(4, 3, side, 32, requires_grad=True), side // level.stride // 2
+    backbone.network(pixels)[backbone.stages][0][:, :, cell].sum().backward()
+    [rows] = torch.where(pixels.grad.abs().sum(dim=(0, 1, 3)) > 0)
+    assert (rows.min() + rows.max() + 1) / 2 == pytest.approx(level.stride * cell + level.offset, abs=1)
+
+
+@pytest.mark.parametrize("angle", [90, 180, 22.5, 300])
+def test_turned_back_maps_line_up_with_the_image_at_every_level(detector, angle):
+    """Each cell of a view holds the point of the image that it shows."""
+    backbone, size = detector.backbone, (290, 170)
+    view, frame = Rotation.of(angle, size), Rotation.of(0, size)
+
+    def cell_centres(level, rotation):
+        columns, rows = (side // level.stride for side in backbone.padded(rotation.size))
+        return np.dstack(np.meshgrid(range(columns), range(rows))) * level.stride + level.offset
+
+    shown = [view.inverse.points(cell_centres(level, view)) for level in backbone.levels]
+    maps = turn_back(backbone, [torch.tensor(m).float().permute(2, 0, 1)[None] for m in shown], view, frame)
+    for level, turned in zip(backbone.levels, maps, strict=True):
+        centres = cell_centres(level, frame)
+        in_view = view.points(centres)
+        is_inner = ((in_view >= level.stride) & (in_view <= np.subtract(view.size, level.stride))).all(axis=2)
+        assert is_inner.sum() > 15
+        np.testing.assert_allclose(turned[0].permute(1, 2, 0).numpy()[is_inner], centres[is_inner], atol=1e-2)
+
+
+def test_pooled_maps_have_the_plain_shape_and_are_never_below_it(detector):
+    pools = [Pool(0.0), Pool(0.0, (0.0, 45.0, 90.0))]
+    with torch.no_grad():
+        maps = dict(pool_views(detector.backbone, Views(IMAGE), pools))
+    for plain, pooled in zip(maps[pools[0]], maps[pools[1]], strict=True):
+        assert pooled.shape == plain.shape and (pooled >= plain).all() and (pooled > plain).any()
+
+
+def test_saving_moving_and_loading_change_nothing(detector, tmp_path):
+    trained.save_trained(detector, tmp_path / "here", {})
+    loaded = load_detector(shutil.move(tmp_path / "here", tmp_path / "there"), device="cpu")
+    assert (loaded.weights_hash, loaded.trained_for) == (detector.weights_hash, "ours4")
+    assert np.array_equal(loaded(IMAGE).xyxy, detector(IMAGE).xyxy)
+    shutil.rmtree(tmp_path / "there")
+
+
+@pytest.mark.parametrize("counts", [(0, 0), (0, 2)])
+def test_empty_targets_train(detector, counts):
+    boxes = torch.tensor([[10.0, 10, 70, 80], [90, 20, 130, 50]])
+    targets = [{"boxes": boxes[:count], "labels": torch.arange(count)} for count in counts]
+    with torch.no_grad():
+        maps = detector.backbone([IMAGE, IMAGE])
+    head = copy.deepcopy(detector.head).train()
+    loss = head.loss(maps, [(150, 100)] * 2, targets)
+    loss.backward()
+    gradients = [weight.grad for weight in head.parameters() if weight.grad is not None]
+    assert loss > 0 and all(g.isfinite().all() for g in gradients) and any(g.any() for g in gradients)
+
+
+class Signed(torch.nn.Module):
+    """A backbone whose features are all negative."""
+
+    def __init__(self):
+        super().__init__()
+        self.conv = torch.nn.Conv2d(3, 4, 8, 8)
+
+    def forward(self, pixels):
+        return [-1 - self.conv(pixels).abs()]
+
+
+def test_cells_outside_a_view_never_win():
+    backbone = Backbone(Signed(), Preprocessing(), is_convolutional=False, can_fuse=False)
+    turned = Rotation.of(45, (150, 100)).image(IMAGE)
+    with torch.no_grad():
+        [(_, [pooled])] = pool_views(backbone, Views(turned), [Pool(0.0, MethodSpec.parse("ours8").pooled)])
+    assert pooled.isfinite().all() and pooled.max() <= -1
+
+
+def test_deformable_convolutions_start_as_plain_ones():
+    maps = []
+    for name in ("resnet50", "resnet50_dcn"):
+        with torch.no_grad():
+            maps.append(build_backbone(name, 32, Preprocessing(), pretrained=True)([IMAGE])[0])
+    torch.testing.assert_close(*maps, atol=2e-3, rtol=0)
+
+
+def test_weights_that_fail_to_load_are_an_error(monkeypatch):
+    def offline(*arguments, **options):
+        raise OSError("no network")
+
+    monkeypatch.setattr("timm.models._builder.load_state_dict_from_hf", offline)
+    with pytest.raises(RotbenchError, match="cannot load its weights"):
+        build_backbone("resnet18", 8, Preprocessing(), pretrained=True)

@@ -1,0 +1,63 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+from rotbench import RotbenchError, read_image
+from tests.helpers import read_json, save_image, texture, write_coco
+
+
+def exif(orientation):
+    tags = Image.Exif()
+    tags[0x0112] = orientation
+    return tags
+
+
+@pytest.mark.parametrize(("size", "box"), [((40, 100), [20, 0, 20, 30]), ((100, 40), [0, 0, 30, 20])])
+def test_labels_land_on_their_object_as_shown_or_as_stored(tmp_path, rotbench, size, box):
+    stored = np.zeros((40, 100, 3), np.uint8)
+    stored[:20, :30] = 255
+    source = write_coco(tmp_path / "in", [{"bbox": box}], size, name="a.jpg")
+    save_image(tmp_path / "in" / "images" / "a.jpg", stored, exif=exif(6))
+    assert "EXIF" not in rotbench("make-dataset", source, tmp_path / "out", "--angles", "90").out
+    x, y, width, height = map(int, read_json(tmp_path / "out" / "annotations.json")["annotations"][0]["bbox"])
+    assert read_image(tmp_path / "out" / "images" / "a.jpg")[y : y + height, x : x + width].min() > 200
+
+
+def test_a_turn_that_the_size_cannot_tell_is_applied_and_counted(tmp_path, rotbench):
+    source = write_coco(tmp_path / "in", [], (100, 60))
+    save_image(tmp_path / "in" / "images" / "a.png", texture(100, 60), exif=exif(3))
+    assert "1 images with an EXIF turn" in rotbench("make-dataset", source, tmp_path / "out", "--angles", "180").out
+    assert np.array_equal(read_image(tmp_path / "out" / "images" / "a.png"), texture(100, 60))
+
+
+@pytest.mark.parametrize(
+    ("image", "name", "colour"),
+    [
+        (Image.new("L", (8, 8), 77), "a.png", (77, 77, 77)),
+        (Image.new("1", (8, 8), 1), "a.png", (255, 255, 255)),
+        (Image.new("RGB", (8, 8), (9, 99, 199)).quantize(), "a.png", (9, 99, 199)),
+        (Image.new("RGBA", (8, 8), (255, 0, 0, 0)), "a.png", (255, 255, 255)),
+        (Image.new("RGBA", (8, 8), (9, 99, 199, 255)), "a.png", (9, 99, 199)),
+        (Image.new("CMYK", (8, 8), (0, 255, 255, 0)), "a.jpg", (255, 0, 0)),
+        (Image.new("I;16", (8, 8), 100 * 257), "a.png", (100, 100, 100)),
+        (Image.new("F", (8, 8), 0.2), "a.tif", (51, 51, 51)),
+    ],
+)
+def test_pixel_formats(tmp_path, image, name, colour):
+    image.save(tmp_path / name)
+    pixels = read_image(tmp_path / name)
+    assert pixels.shape == (8, 8, 3) and np.abs(pixels - np.array(colour)).max() <= 1
+
+
+@pytest.mark.parametrize("name", ["a.jpg", "a.png"])
+def test_a_cut_off_image_is_named(tmp_path, rotbench, name):
+    source = write_coco(tmp_path / "in", [], pixels=texture(100, 60), name=name)
+    path = tmp_path / "in" / "images" / name
+    path.write_bytes(path.read_bytes()[:-900])
+    assert f"{name}: cannot read the image" in rotbench.fails("make-dataset", source, tmp_path / "out")
+
+
+def test_an_image_past_the_limit_is_refused(tmp_path):
+    Image.new("1", (20_001, 1)).save(tmp_path / "a.png")
+    with pytest.raises(RotbenchError, match="outside the limits"):
+        read_image(tmp_path / "a.png")

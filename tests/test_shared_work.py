@@ -1,0 +1,89 @@
+import numpy as np
+import pytest
+import torch
+
+from rotbench import Rotation, evaluate, load_dataset
+from rotbench.datasets.results import read_results
+from rotbench.detectors.split import Backbone
+from rotbench.images import encode_image, read_image
+from rotbench.methods import pooling
+from rotbench.methods.robust import Robust
+from rotbench.methods.spec import MethodSpec
+from rotbench.methods.views import Views
+from tests.helpers import assert_same_detections, texture, write_coco
+from tests.test_contract import random_detector
+
+IMAGE = texture(91, 60)
+
+
+@pytest.fixture
+def source(tmp_path):
+    return write_coco(tmp_path / "in", [{"bbox": [9, 9, 30, 30]}], (91, 60), IMAGE, classes="ab")
+
+
+@pytest.fixture
+def passes(monkeypatch):
+    seen, forward = [], Backbone.forward
+    monkeypatch.setattr(Backbone, "forward", lambda self, images: seen.extend(images) or forward(self, images))
+    return seen
+
+
+@pytest.mark.parametrize("canvas", ["expand", "crop", "disc"])
+def test_a_shared_sweep_equals_each_method_alone_on_each_image(source, tmp_path, no_plots, canvas):
+    detector, methods = random_detector("fcos:resnet18"), ["tta4", "ours4", "ours3@30", "ours8+tta2"]
+    evaluate(source, detector, methods, "30,120,300", canvas=canvas, size=91, out=tmp_path / "run")
+    for method in methods:
+        alone = Robust(detector, method, size=91)
+        for angle in (30, 120, 300):
+            image = Rotation.of(angle, (91, 60), canvas).image(IMAGE)
+            [path] = (tmp_path / "run" / "detections").glob(f"*_{alone.method_name}_{angle}.json")
+            [shared] = read_results(path, load_dataset(source))
+            assert_same_detections(shared, alone.detect(image), score=1e-4)
+
+
+def test_five_methods_two_heads_and_four_angles_take_16_passes(source, tmp_path, no_plots, passes):
+    detectors = [random_detector("atss:resnet18"), random_detector("fsaf:resnet18")]
+    detectors[1].backbone.load_state_dict(detectors[0].backbone.state_dict())
+    run = evaluate(source, detectors, "vanilla,tta4,ours4,ours8,ours16", "10:360:90", out=tmp_path / "run")
+    assert len(passes) == 16
+    assert [(c.method, c.passes) for c in run.curves[:5]] == [
+        *(("vanilla", 1), ("tta4", 4), ("ours4", 4), ("ours8-untuned", 8), ("ours16-untuned", 16))
+    ]
+    assert "--tune" in " ".join(run.description["warnings"])
+
+
+def test_running_out_of_memory_shrinks_the_batch(monkeypatch):
+    detect, forward, sizes = Robust(random_detector("fcos:resnet18"), "ours4"), Backbone.forward, []
+    expected = detect(IMAGE[:, :60])
+
+    def fits_two(self, images):
+        sizes.append(len(images))
+        if len(images) > 2:
+            raise torch.OutOfMemoryError
+        return forward(self, images)
+
+    monkeypatch.setitem(pooling._batch_sizes, "cpu", 4)
+    monkeypatch.setattr(Backbone, "forward", fits_two)
+    assert_same_detections(detect(IMAGE[:, :60]), expected)
+    assert sizes == [4, 2, 2]
+
+
+def test_rotation_sets():
+    assert MethodSpec.parse("ours5@45").pooled == (0, 22.5, 45, 315, 337.5)
+    assert MethodSpec.parse("ours4+tta2").tta == (0, 180)
+
+
+# JPEG's ringing fills each 16-pixel block that the edge crosses: 22 pixels a side at 30 degrees.
+@pytest.mark.parametrize(("suffix", "slack"), [(".png", 3), (".jpg", 44)])
+def test_views_are_cut_tight_round_a_turned_photo(tmp_path, suffix, slack):
+    path = tmp_path / f"turned{suffix}"
+    path.write_bytes(encode_image(Rotation.of(30, (400, 300)).image(texture(400, 300)), suffix, quality=75))
+    margins = np.subtract(Views(read_image(path)).rotation(330).size, (400, 300))
+    assert margins.min() >= 0 and margins.max() <= slack
+
+
+def test_a_night_scene_is_kept_whole():
+    night = np.zeros((300, 400, 3), np.uint8)
+    night[20:40, 30:50] = 255
+    for image in (night, np.maximum(night, 5)):
+        assert Views(image).rotation(45).size == Rotation.of(45, (400, 300)).size

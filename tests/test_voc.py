@@ -1,0 +1,71 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+from rotbench import load_dataset
+from tests.helpers import save_image
+
+
+def bndbox(*sides):
+    tags = ("xmin", "ymin", "xmax", "ymax")
+    return "<bndbox>" + "".join(f"<{t}>{v}</{t}>" for t, v in zip(tags, sides, strict=True)) + "</bndbox>"
+
+
+def voc_object(*sides, difficult=0, before="", name="dog"):
+    return f"<object>{before}<name>{name}</name><difficult>{difficult}</difficult>{bndbox(*sides)}</object>"
+
+
+def write_voc(folder, objects, size="<width>100</width><height>60</height>", prologue=""):
+    save_image(folder / "JPEGImages" / "a.jpg")
+    (folder / "Annotations").mkdir()
+    body = f"<filename>a.jpg</filename><size>{size}</size>{''.join(objects)}"
+    (folder / "Annotations" / "a.xml").write_text(f"{prologue}<annotation>{body}</annotation>")
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("item", "box"),
+    [
+        (voc_object(11, 21, 30, 40), [10, 20, 30, 40]),
+        (voc_object(0, 0, 30.5, " 40 "), [0, 0, 30.5, 40]),
+        (voc_object(11, 21, 30, 40, before=f"<part><name>head</name>{bndbox(1, 1, 5, 5)}</part>"), [10, 20, 30, 40]),
+    ],
+)
+def test_boxes(tmp_path, item, box):
+    dataset = load_dataset(write_voc(tmp_path, [item]))
+    assert dataset.samples[0].boxes.tolist() == [box] and dataset.used_names() == ["dog"]
+
+
+def test_a_size_of_zero_is_read_from_the_image(tmp_path):
+    assert load_dataset(write_voc(tmp_path, [], "<width>0</width><height>0</height>")).samples[0].size == (100, 60)
+
+
+def test_files_that_were_renamed_in_pairs(tmp_path):
+    write_voc(tmp_path, [])
+    (tmp_path / "Annotations" / "a.xml").rename(tmp_path / "Annotations" / "b.XML")
+    renamed = save_image(tmp_path / "JPEGImages" / "b.JPG")
+    assert load_dataset(tmp_path).samples[0].path == renamed
+
+
+def test_entities_are_not_expanded(tmp_path, rotbench):
+    write_voc(tmp_path, [voc_object(1, 1, 5, 5, name="&e;")], prologue='<!DOCTYPE a [<!ENTITY e "dog">]>')
+    assert "entities" in rotbench.fails("occupancy", tmp_path)
+
+
+def test_masks_flags_and_parts_reach_torchvision(tmp_path, rotbench):
+    from torchvision.datasets import VOCDetection
+
+    part = f"<part><name>head</name>{bndbox(11, 11, 15, 15)}</part>"
+    source = write_voc(tmp_path / "VOC2007", [voc_object(5, 5, 40, 40, difficult=1, before=part)])
+    indices = np.zeros((60, 100), np.uint8)
+    indices[9:21, 9:31], indices[10:20, 10:30] = 255, 1
+    save_image(source / "SegmentationObject" / "a.png", indices)
+    rotbench("make-dataset", source, tmp_path / "out", "--angles", "90")
+
+    image, labels = VOCDetection(tmp_path / "out", "2007", "val")[0]
+    [item] = labels["annotation"]["object"]
+    assert image.size == (60, 100) and item["difficult"] == "1"
+    assert item["bndbox"] == {"xmin": "11", "ymin": "71", "xmax": "20", "ymax": "90"}
+    assert item["part"]["bndbox"]["ymax"] == "90"
+    written = Image.open(tmp_path / "out/VOCdevkit/VOC2007/SegmentationObject/a.png")
+    assert np.array_equal(written, np.rot90(indices == 1))
