@@ -84,7 +84,7 @@ def walk(root: Path, skip_marked_by: str | None = None) -> Iterator[Path]:
 
     Folders below `root` that hold one called `skip_marked_by` are left out too.
     """
-    seen = set()
+    seen: set[str] = set()
     for folder, folders, names in os.walk(root, followlinks=True):
         real = os.path.realpath(folder)
         if real in seen or (seen and skip_marked_by in folders):

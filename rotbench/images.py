@@ -68,7 +68,7 @@ def opened(path: Path) -> Iterator[Image.Image]:
 
 def _orientation(image: Image.Image) -> int:
     # Asking a PNG for a tag that its header lacks would decode the whole file.
-    tag = image.getexif().get(ExifTags.Base.Orientation) if "exif" in image.info else 1
+    tag = image.getexif().get(ExifTags.Base.Orientation, 1) if "exif" in image.info else 1
     return tag if tag in range(1, 9) else 1
 
 

@@ -25,9 +25,16 @@ def drift(detector: Any, image: np.ndarray) -> np.ndarray:
     backbone, views = detector.backbone, Views(image, detector.scale(image.shape[1::-1]))
     upright, distances = backbone([views.pixels]), []
     for angle in ANGLES:
-        maps = turn_back(backbone, backbone([views.image(angle)]), views.rotation(angle), views.rotation(0))
+        maps = turn_back(
+            backbone, backbone([views.image(angle)]), views.rotation(angle), views.rotation(0)
+        )
         # Cells that the view does not reach are infinite, and come out as NaN.
-        distances.append([1 - torch.cosine_similarity(a, b).nanmean().item() for a, b in zip(upright, maps, strict=True)])
+        distances.append(
+            [
+                1 - torch.cosine_similarity(a, b).nanmean().item()
+                for a, b in zip(upright, maps, strict=True)
+            ]
+        )
     return np.array(distances)
 
 
@@ -44,7 +51,9 @@ def write_drift(detectors: Mapping[str, Any], dataset: Dataset, out: Path) -> No
                 images = progress((sample.read() for sample in samples), len(samples), name)
                 means = np.mean([drift(detector, image) for image in images], axis=0)
                 strides = [level.stride for level in detector.backbone.levels]
-                lines = [axes.plot(ANGLES, column, **look(i))[0] for i, column in enumerate(means.T)]
+                lines = [
+                    axes.plot(ANGLES, column, **look(i))[0] for i, column in enumerate(means.T)
+                ]
                 axes.set(title=name, xlabel="Rotation (degrees)", ylabel="Cosine distance")
                 rows += [
                     {"model": name, "angle": angle, "stride": stride, "distance": distance}

@@ -44,7 +44,9 @@ class Runner:
 
     def can_run(self, row: Row) -> bool:
         backbone = row["model"].partition(":")[2]
-        has_inputs = self.sources[row["data"]] and backbone in self.scale.get("backbones", [backbone])
+        has_inputs = self.sources[row["data"]] and backbone in self.scale.get(
+            "backbones", [backbone]
+        )
         return bool(has_inputs) and not row.get("quoted")
 
     def train(self, start: str, data: str, options: str, name: str) -> str:
@@ -55,9 +57,13 @@ class Runner:
         self.done.add(out)
         split, boxes = PAPER["data"][data]["train"], PAPER["data"][data]["boxes"]
         common = f"--split {split} --boxes {boxes} --augment-boxes corners --resize-canvas"
-        common += "".join(f" --{key} {self.scale[key]}" for key in ("limit", "size") if key in self.scale)
+        common += "".join(
+            f" --{key} {self.scale[key]}" for key in ("limit", "size") if key in self.scale
+        )
         words = f"{common} {self.scale['train']} {options}".split()
-        if status := cli.main(["train", str(self.sources[data]), "--model", start, "--out", out, *words]):
+        if status := cli.main(
+            ["train", str(self.sources[data]), "--model", start, "--out", out, *words]
+        ):
             raise SystemExit(status)
         return out
 
@@ -84,7 +90,12 @@ class Runner:
             # One sweep for each model, so that only one model's heads are in memory.
             sweeps[row["model"], row["data"], row["angles"]].append(row)
         for (model, data, angles), members in sweeps.items():
-            self.score(members, data, angles, self.out / name / re.sub(r"\W+", "-", f"{model} {data} {angles}"))
+            self.score(
+                members,
+                data,
+                angles,
+                self.out / name / re.sub(r"\W+", "-", f"{model} {data} {angles}"),
+            )
         if target.get("measure") == "occupancy" and is_leader():
             write_occupancy(self.test_set("coco"), "0:360:5", self.out / name / "occupancy")
         if target.get("measure") == "drift" and is_leader():
@@ -106,7 +117,9 @@ class Runner:
             detector.name = row["label"]
             entries.append((detector, row.get("test", row["method"])))
         options = {"boxes": PAPER["data"][data]["boxes"], "tta_boxes": "corners"}
-        run = evaluate(self.test_set(data), entries, angles=angles, out=out, resize_canvas=True, **options)
+        run = evaluate(
+            self.test_set(data), entries, angles=angles, out=out, resize_canvas=True, **options
+        )
         for row, curve in zip(rows, run.curves, strict=True):
             row.update(zip(METRICS, curve.mean.scores.tolist(), strict=True))
 

@@ -58,7 +58,13 @@ class Study:
         train(self.training, training, arms)
         return arms
 
-    def sweep(self, name: str, entries: list[tuple[Arm, str]], angles: str = "random", limit: int | None = None) -> Run:
+    def sweep(
+        self,
+        name: str,
+        entries: list[tuple[Arm, str]],
+        angles: str = "random",
+        limit: int | None = None,
+    ) -> Run:
         models = [(load_detector(arm.out), methods) for arm, methods in entries]
         test = replace(self.test, samples=self.test.samples[:limit])
         return evaluate(test, models, angles=angles, out=self.out / name, tta_boxes="corners")
@@ -80,7 +86,9 @@ def points_of(run: Run) -> dict[tuple[str, str], Point]:
 
 def table1(study: Study) -> None:
     arms = [study.arm(*arm) for arm in ARMS]
-    repeats = [study.arm(f"{m}-seed{s}", m, seed=s) for m in ("vanilla", "ours16") for s in SEEDS[1:]]
+    repeats = [
+        study.arm(f"{m}-seed{s}", m, seed=s) for m in ("vanilla", "ours16") for s in SEEDS[1:]
+    ]
     train(study.training, SETTING, [*arms, *repeats])
     start = study.arm("upright", "vanilla")
     train(study.training, replace(SETTING, staging=UPRIGHT), [start])
@@ -102,7 +110,10 @@ def table1(study: Study) -> None:
     study.table("table1", rows(arms, points["vanilla", "vanilla"]))
     study.table("fine-tuning", rows([start, *tuned], points["tuned-vanilla", "vanilla"]))
     by_seed = [
-        [points[f"{method}-seed{seed}" if seed else method, method] for method in ("vanilla", "ours16")]
+        [
+            points[f"{method}-seed{seed}" if seed else method, method]
+            for method in ("vanilla", "ours16")
+        ]
         for seed in SEEDS
     ]
     by_seed.append([mean_point(column) for column in zip(*by_seed, strict=True)])
@@ -114,16 +125,25 @@ def table1(study: Study) -> None:
             for label, (vanilla, pooled) in zip(labels, by_seed, strict=True)
         ],
     )
-    print(study.sweep("curves", [(arm, arm.method) for arm in [start, *arms]], "0:360:30", CURVE_IMAGES))
+    print(
+        study.sweep(
+            "curves", [(arm, arm.method) for arm in [start, *arms]], "0:360:30", CURVE_IMAGES
+        )
+    )
 
 
 def heads(study: Study) -> None:
     settings = {head: (f"{head}:resnet18", "ours16") for head in ("atss", "fsaf", "yolof")}
-    pairs = {name: study.pair(name, replace(SETTING, model=model), pooled) for name, (model, pooled) in settings.items()}
+    pairs = {
+        name: study.pair(name, replace(SETTING, model=model), pooled)
+        for name, (model, pooled) in settings.items()
+    }
     # Swin is several times as slow on a CPU, so it gets fewer views and no mirror images.
     swin = replace(SETTING, model="fcos:swin_t", recipe=replace(SETTING.recipe, mirror=False))
     pairs["fcos-swin_t"] = study.pair("fcos-swin_t", swin, "ours4")
-    points = points_of(study.sweep("heads", [(arm, arm.method) for pair in pairs.values() for arm in pair]))
+    points = points_of(
+        study.sweep("heads", [(arm, arm.method) for pair in pairs.values() for arm in pair])
+    )
     rows = []
     for pair in pairs.values():
         vanilla, pooled = (points[arm.out.name, arm.method] for arm in pair)

@@ -51,7 +51,15 @@ def main(settings: tuple[str, ...], data: Path, out: Path) -> None:
     for name in settings or SETTINGS:
         source, canvas, methods, angle_sets = SETTINGS[name]
         runs = [
-            evaluate(load_dataset(data / source), detector, methods, angles, size=512, canvas=canvas, out=out / f"{name}-{angles.seed}")
+            evaluate(
+                load_dataset(data / source),
+                detector,
+                methods,
+                angles,
+                size=512,
+                canvas=canvas,
+                out=out / f"{name}-{angles.seed}",
+            )
             for angles in angle_sets
         ]
         by_method = list(zip(*(run.curves for run in runs), strict=True))

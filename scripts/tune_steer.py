@@ -60,7 +60,9 @@ class Case:
     def __post_init__(self) -> None:
         self.rotation = Rotation.of(self.angle, self.source.size)
         self.truth = rotate_sample(self.source, self.rotation, "auto", Notes())
-        self.probabilities = self.probe.probabilities(self._kept("scene", self._describe)["features"])
+        self.probabilities = self.probe.probabilities(
+            self._kept("scene", self._describe)["features"]
+        )
         self.look = cache(self._look)
 
     def _kept(self, name: str, compute) -> dict[str, np.ndarray]:
@@ -71,7 +73,9 @@ class Case:
         return dict(np.load(path))
 
     def _describe(self, views: Views) -> dict[str, np.ndarray]:
-        return {"features": orientation.describe(orientation.scene_square(views.pixels, views.outline))}
+        return {
+            "features": orientation.describe(orientation.scene_square(views.pixels, views.outline))
+        }
 
     def _look(self, turn: float) -> Detections:
         def detect(views: Views) -> dict[str, np.ndarray]:
@@ -99,9 +103,13 @@ def load_cases(data: Path, work: Path) -> list[tuple[Dataset, list[Case]]]:
     probe, groups = Probe.load(work / "held-out.probe"), []
     for dataset, (*_, seeds) in zip(datasets, SOURCES, strict=True):
         names = match_classes(detector().classes or (), dataset.names)
-        pairs = [(sample, random_angle(seed, sample.id)) for seed in seeds for sample in dataset.samples]
+        pairs = [
+            (sample, random_angle(seed, sample.id)) for seed in seeds for sample in dataset.samples
+        ]
         cases = [Case(*pair, names, probe, work) for pair in progress(pairs, len(pairs), "probe")]
-        groups.append((replace(dataset, samples=[case.truth for case in cases], protocol="coco"), cases))
+        groups.append(
+            (replace(dataset, samples=[case.truth for case in cases], protocol="coco"), cases)
+        )
     return groups
 
 

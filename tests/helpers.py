@@ -97,11 +97,19 @@ def contents(folder, leave_out=()):
 
 def command(*arguments, processes=1):
     torchrun = ["-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={processes}"]
-    return [sys.executable, *(torchrun if processes > 1 else []), "-m", "rotbench", *map(str, arguments)]
+    return [
+        sys.executable,
+        *(torchrun if processes > 1 else []),
+        "-m",
+        "rotbench",
+        *map(str, arguments),
+    ]
 
 
 def run_apart(*arguments, processes=1):
-    done = subprocess.run(command(*arguments, processes=processes), cwd=ROOT, capture_output=True, text=True)
+    done = subprocess.run(
+        command(*arguments, processes=processes), cwd=ROOT, capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stderr[-2000:]
     return done
 

@@ -18,7 +18,9 @@ def turn(tmp_path, rotbench):
 
     def run(objects, angle, *options, size=(100, 60)):
         source = write_coco(tmp_path / "in", objects, size)
-        printed = rotbench("make-dataset", source, tmp_path / "out", "--angles", angle, *options).out
+        printed = rotbench(
+            "make-dataset", source, tmp_path / "out", "--angles", angle, *options
+        ).out
         return read_json(tmp_path / "out" / "annotations.json")["annotations"], printed
 
     return run
@@ -45,12 +47,16 @@ def test_a_crowd_stays_a_crowd_with_exact_edges(turn, is_compressed):
 def test_a_disc_keeps_its_box(turn, rule, side):
     turns = np.radians(np.arange(360))
     disc = (100 + 50 * np.column_stack([np.cos(turns), np.sin(turns)])).ravel().tolist()
-    [turned], _ = turn([{"bbox": [50, 50, 100, 100], "segmentation": [disc]}], 45, "--boxes", rule, size=(200, 200))
+    [turned], _ = turn(
+        [{"bbox": [50, 50, 100, 100], "segmentation": [disc]}], 45, "--boxes", rule, size=(200, 200)
+    )
     assert turned["bbox"][2:] == pytest.approx([side, side], abs=0.05)
 
 
 def test_the_box_covers_every_piece(turn):
-    [turned], _ = turn([BOX | {"segmentation": [[0, 0, 9, 0, 9, 9], [80, 40, 90, 40, 90, 50]]}], 180)
+    [turned], _ = turn(
+        [BOX | {"segmentation": [[0, 0, 9, 0, 9, 9], [80, 40, 90, 40, 90, 50]]}], 180
+    )
     assert turned["bbox"] == [10, 10, 90, 50] and len(turned["segmentation"]) == 2
 
 
@@ -77,7 +83,9 @@ def test_cut_objects_are_clipped_before_they_are_boxed(turn):
 
 
 def test_keypoints_licences_and_unknown_fields_survive(tmp_path, rotbench):
-    source = write_coco(tmp_path / "in", [BOX | {"id": 7, "keypoints": [12, 15, 2, 0, 0, 0], "note": {"a": [1]}}])
+    source = write_coco(
+        tmp_path / "in", [BOX | {"id": 7, "keypoints": [12, 15, 2, 0, 0, 0], "note": {"a": [1]}}]
+    )
 
     def add(document):
         document |= {"licenses": [{"id": 3}], "custom": "kept"}
@@ -88,7 +96,12 @@ def test_keypoints_licences_and_unknown_fields_survive(tmp_path, rotbench):
     written = COCO(tmp_path / "out" / "annotations.json").dataset
     [item], [image] = written["annotations"], written["images"]
     assert (item["keypoints"], item["num_keypoints"]) == ([15, 88, 2, 0, 0, 0], 1)
-    assert (item["note"], item["source_id"], item["area"], item["iscrowd"]) == ({"a": [1]}, 7, 400, 0)
+    assert (item["note"], item["source_id"], item["area"], item["iscrowd"]) == (
+        {"a": [1]},
+        7,
+        400,
+        0,
+    )
     assert (image["license"], image["angle"], image["source_id"]) == (3, 90, 1)
     assert (written["licenses"], written["custom"], written["info"]) == ([{"id": 3}], "kept", {})
     assert written["categories"][0]["skeleton"] == [[1, 2]]
@@ -104,7 +117,8 @@ def test_numbers_as_text_in_any_unicode_encoding(tmp_path, encoding):
     save_image(tmp_path / "sub dir" / "café.PNG")
     text = """{"annotations": [{"image_id": "1", "category_id": 2.0, "iscrowd": "0",
       "bbox": ["1", "2", "3.5", 4]}], "categories": [{"id": "2", "name": "猫"}],\r
-      "images": [{"id": 1, "file_name": "C:\\\\old\\\\sub dir\\\\cafe\u0301.png", "width": "100", "height": 60.0}]}"""
+      "images": [{"id": 1, "file_name": "C:\\\\old\\\\sub dir\\\\cafe\u0301.png",
+      "width": "100", "height": 60.0}]}"""
     (tmp_path / "LABELS.JSON").write_text(text, encoding=encoding)
     dataset = load_dataset(tmp_path)
     dataset.check_images()
@@ -123,7 +137,9 @@ def test_numbers_as_text_in_any_unicode_encoding(tmp_path, encoding):
     ],
 )
 def test_a_faulty_record_is_named(tmp_path, rotbench, item, cause):
-    line = rotbench.fails("make-dataset", write_coco(tmp_path / "in", [BOX, item]), tmp_path / "out")
+    line = rotbench.fails(
+        "make-dataset", write_coco(tmp_path / "in", [BOX, item]), tmp_path / "out"
+    )
     assert "annotations.json: annotations[1] (id 2)" in line and cause in line
     assert not (tmp_path / "out").exists()
 
@@ -137,7 +153,11 @@ def test_problems_are_reported_together(blocks, tmp_path, rotbench):
 
 @pytest.mark.parametrize(
     ("text", "cause"),
-    [('[{"image_id": 1}]', "results file"), ('{"images": [{"id"', "cut off"), ("[" * 10**5, "nested deeper")],
+    [
+        ('[{"image_id": 1}]', "results file"),
+        ('{"images": [{"id"', "cut off"),
+        ("[" * 10**5, "nested deeper"),
+    ],
 )
 def test_wrong_files(tmp_path, rotbench, text, cause):
     (tmp_path / "a.json").write_text(text)
@@ -157,5 +177,8 @@ def test_splits_are_found_by_their_usual_names(tmp_path):
         write_json(tmp_path / "in" / "annotations" / f"instances_{split}.json", document)
         write_json(tmp_path / "in" / "annotations" / f"captions_{split}.json", document)
         save_image(tmp_path / "in" / split / "a.png")
-    folders = [load_dataset(tmp_path / "in", split).samples[0].path.parent.name for split in (None, "train", "val2017")]
+    folders = [
+        load_dataset(tmp_path / "in", split).samples[0].path.parent.name
+        for split in (None, "train", "val2017")
+    ]
     assert folders == ["val2017", "train2017", "val2017"]

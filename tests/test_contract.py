@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from rotbench import Detections, RotbenchError, Rotation, load_detector
+from rotbench import Detections, Rotation, RotbenchError, load_detector
 from rotbench.detectors import assembled, trained
 from rotbench.detectors.backbones import BACKBONES, build_backbone
 from rotbench.detectors.heads import HeadShape
@@ -47,7 +47,11 @@ def test_one_view_equals_the_plain_model(detector):
         maps = detector.backbone.network(torch.nn.functional.pad(pixels, (0, 10, 0, 28)))
         maps = list(getattr(maps, "feature_maps", maps))[detector.backbone.stages]
         boxes, scores, labels = detector.head.detect(maps, (150, 100), 100)
-    expected = Detections(boxes.clip(torch.zeros(4), torch.tensor([150, 100] * 2)), scores, np.array(["a", "b"])[labels])
+    expected = Detections(
+        boxes.clip(torch.zeros(4), torch.tensor([150, 100] * 2)),
+        scores,
+        np.array(["a", "b"])[labels],
+    )
     assert_same_detections(Robust(detector, "ours1")(IMAGE), expected, score=1e-4)
 
 
@@ -63,7 +67,9 @@ def test_declared_cell_centres_are_the_true_ones(detector):
     pixels, cell = torch.randn(4, 3, side, 32, requires_grad=True), side // level.stride // 2
     backbone.network(pixels)[backbone.stages][0][:, :, cell].sum().backward()
     [rows] = torch.where(pixels.grad.abs().sum(dim=(0, 1, 3)) > 0)
-    assert (rows.min() + rows.max() + 1) / 2 == pytest.approx(level.stride * cell + level.offset, abs=1)
+    assert (rows.min() + rows.max() + 1) / 2 == pytest.approx(
+        level.stride * cell + level.offset, abs=1
+    )
 
 
 @pytest.mark.parametrize("angle", [90, 180, 22.5, 300])
@@ -77,13 +83,19 @@ def test_turned_back_maps_line_up_with_the_image_at_every_level(detector, angle)
         return np.dstack(np.meshgrid(range(columns), range(rows))) * level.stride + level.offset
 
     shown = [view.inverse.points(cell_centres(level, view)) for level in backbone.levels]
-    maps = turn_back(backbone, [torch.tensor(m).float().permute(2, 0, 1)[None] for m in shown], view, frame)
+    maps = turn_back(
+        backbone, [torch.tensor(m).float().permute(2, 0, 1)[None] for m in shown], view, frame
+    )
     for level, turned in zip(backbone.levels, maps, strict=True):
         centres = cell_centres(level, frame)
         in_view = view.points(centres)
-        is_inner = ((in_view >= level.stride) & (in_view <= np.subtract(view.size, level.stride))).all(axis=2)
+        is_inner = (
+            (in_view >= level.stride) & (in_view <= np.subtract(view.size, level.stride))
+        ).all(axis=2)
         assert is_inner.sum() > 15
-        np.testing.assert_allclose(turned[0].permute(1, 2, 0).numpy()[is_inner], centres[is_inner], atol=1e-2)
+        np.testing.assert_allclose(
+            turned[0].permute(1, 2, 0).numpy()[is_inner], centres[is_inner], atol=1e-2
+        )
 
 
 def test_pooled_maps_have_the_plain_shape_and_are_never_below_it(detector):
@@ -112,7 +124,9 @@ def test_empty_targets_train(detector, counts):
     loss = head.loss(maps, [(150, 100)] * 2, targets)
     loss.backward()
     gradients = [weight.grad for weight in head.parameters() if weight.grad is not None]
-    assert loss > 0 and all(g.isfinite().all() for g in gradients) and any(g.any() for g in gradients)
+    assert (
+        loss > 0 and all(g.isfinite().all() for g in gradients) and any(g.any() for g in gradients)
+    )
 
 
 class Signed(torch.nn.Module):
@@ -130,7 +144,9 @@ def test_cells_outside_a_view_never_win():
     backbone = Backbone(Signed(), Preprocessing(), is_convolutional=False, can_fuse=False)
     turned = Rotation.of(45, (150, 100)).image(IMAGE)
     with torch.no_grad():
-        [(_, [pooled])] = pool_views(backbone, Views(turned), [Pool(0.0, MethodSpec.parse("ours8").pooled)])
+        [(_, [pooled])] = pool_views(
+            backbone, Views(turned), [Pool(0.0, MethodSpec.parse("ours8").pooled)]
+        )
     assert pooled.isfinite().all() and pooled.max() <= -1
 
 

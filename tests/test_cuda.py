@@ -17,12 +17,24 @@ def test_detections_agree(head, monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     detector, image = random_detector(f"{head}:resnet18"), texture(150, 100)
     on_cpu = Robust(detector, "ours8")(image)
-    assert_same_detections(Robust(detector.to("cuda"), "ours8")(image), on_cpu, pixels=0.5, score=1e-2)
+    assert_same_detections(
+        Robust(detector.to("cuda"), "ours8")(image), on_cpu, pixels=0.5, score=1e-2
+    )
 
 
 @pytest.mark.parametrize("head", HEADS)
 def test_mixed_precision_trains_a_model_that_the_cpu_opens(head, blocks, tmp_path, rotbench):
-    options = "--model", f"{head}:resnet18", *LIGHT, "--size", 96, "--method", "ours4", "--epochs", 30
+    options = (
+        "--model",
+        f"{head}:resnet18",
+        *LIGHT,
+        "--size",
+        96,
+        "--method",
+        "ours4",
+        "--epochs",
+        30,
+    )
     rotbench("train", blocks, *options, "--device", "cuda", "--out", tmp_path / "out")
     losses = [float(row["loss"]) for row in read_csv(tmp_path / "out" / "log.csv")]
     assert losses[-1] < losses[0]

@@ -21,25 +21,39 @@ class TestScores:
     @pytest.mark.parametrize("canvas", ["expand", "crop", "disc"])
     def test_boxes_meet_their_objects_at_every_angle(self, tmp_path, canvas):
         source = write_blocks(tmp_path / "in", size=(121, 110))
-        run = evaluate(source, blobs.detect, "vanilla,tta4", "20,110,245", canvas=canvas, out=tmp_path / "run")
+        run = evaluate(
+            source, blobs.detect, "vanilla,tta4", "20,110,245", canvas=canvas, out=tmp_path / "run"
+        )
         assert min(row["AP50"] for row in run.results) == 100
 
     def test_each_distinct_view_is_run_once_and_at_one_scale(self, blocks, tmp_path):
         blobs.calls.clear()
-        run = evaluate(blocks, blobs.detect, "vanilla,tta4", "0:360:45", size=242, out=tmp_path / "run")
+        run = evaluate(
+            blocks, blobs.detect, "vanilla,tta4", "0:360:45", size=242, out=tmp_path / "run"
+        )
         assert len(blobs.calls) == 4 * 8 and [curve.passes for curve in run.curves] == [1, 4]
         assert set(blobs.calls) == {(160, 242, 3), (242, 160, 3), (286, 286, 3)}
 
     def test_resize_canvas_shrinks_the_rotated_image(self, blocks, tmp_path):
         blobs.calls.clear()
-        evaluate(blocks, blobs.detect, "vanilla", "45", size=100, resize_canvas=True, out=tmp_path / "run")
+        evaluate(
+            blocks,
+            blobs.detect,
+            "vanilla",
+            "45",
+            size=100,
+            resize_canvas=True,
+            out=tmp_path / "run",
+        )
         assert set(blobs.calls) == {(100, 100, 3)}
 
     @pytest.mark.parametrize("angles", ["random", "0,30,-45"])
     def test_a_stored_set_agrees_with_rotating_on_the_fly(self, blocks, tmp_path, rotbench, angles):
         rotbench("make-dataset", blocks, tmp_path / "set", "--angles", angles)
         live = by_angle(evaluate(blocks, blobs.detect, "tta8", angles, size=90, out=tmp_path / "a"))
-        stored = by_angle(evaluate(tmp_path / "set", blobs.detect, "tta8", size=90, out=tmp_path / "b"))
+        stored = by_angle(
+            evaluate(tmp_path / "set", blobs.detect, "tta8", size=90, out=tmp_path / "b")
+        )
         assert {key: stored[key] for key in live} == pytest.approx(live)
         assert angles != "random" or all(a == "random" or int(a) % 15 == 0 for _, a in stored)
 
@@ -53,14 +67,32 @@ class TestScores:
             del document["annotations"][:3]
 
         edit_json(blocks / "annotations.json", forget_first_image)
-        assert evaluate(blocks, blobs.detect, "vanilla", "0", out=tmp_path / "run").results[0]["mAP"] < 100
+        assert (
+            evaluate(blocks, blobs.detect, "vanilla", "0", out=tmp_path / "run").results[0]["mAP"]
+            < 100
+        )
 
     def test_classes_are_matched_by_name(self, tmp_path, rotbench):
         source = write_blocks(tmp_path / "in", classes=("RED", "lime", "navy", "unused"))
-        options = "eval", source, "--model", BLOBS, "--angles", "0", "--method", "vanilla", "--out", tmp_path / "run"
+        options = (
+            "eval",
+            source,
+            "--model",
+            BLOBS,
+            "--angles",
+            "0",
+            "--method",
+            "vanilla",
+            "--out",
+            tmp_path / "run",
+        )
         rotbench(*options, "--class-map", "green=lime")
         rows = read_csv(tmp_path / "run" / "per_class.csv")
-        assert {row["class"]: float(row["AP"]) for row in rows} == {"RED": 100, "lime": 100, "navy": 0}
+        assert {row["class"]: float(row["AP"]) for row in rows} == {
+            "RED": 100,
+            "lime": 100,
+            "navy": 0,
+        }
         write_blocks(source, classes="abc")
         assert "--class-map" in rotbench.fails(*options)
 
@@ -85,7 +117,9 @@ class TestScores:
 
 
 def test_synonyms_and_exact_names():
-    assert match_classes(["airplane", "Dining Table", "tv", "cat"], ["aeroplane", "diningtable", "tvmonitor"]) == {
+    assert match_classes(
+        ["airplane", "Dining Table", "tv", "cat"], ["aeroplane", "diningtable", "tvmonitor"]
+    ) == {
         "airplane": "aeroplane",
         "Dining Table": "diningtable",
         "tv": "tvmonitor",
@@ -112,7 +146,12 @@ def test_bad_requests(blocks, tmp_path, rotbench, options, cause):
 
 @pytest.mark.parametrize(
     "columns",
-    [([[0, 0, 1]], [1], ["a"]), ([[0, 0, 1, 1]], [1, 2], ["a"]), ([[5, 5, 1, 1]], [1], ["a"]), ([[0, 0, 1, 1]], [np.nan], ["a"])],
+    [
+        ([[0, 0, 1]], [1], ["a"]),
+        ([[0, 0, 1, 1]], [1, 2], ["a"]),
+        ([[5, 5, 1, 1]], [1], ["a"]),
+        ([[0, 0, 1, 1]], [np.nan], ["a"]),
+    ],
 )
 def test_detections_are_validated(columns):
     with pytest.raises(RotbenchError, match="expected"):
@@ -127,12 +166,30 @@ def test_the_report_keeps_names_as_text_and_stands_alone(tmp_path, rotbench):
         return blobs.detect(image)
 
     detect.classes, detect.__name__ = ["green", "blue"], "<i>model</i>"
-    evaluate(load_dataset(source), detect, angles="0,45", class_map={"green": names[1], "blue": names[2]}, out=run)
+    evaluate(
+        load_dataset(source),
+        detect,
+        angles="0,45",
+        class_map={"green": names[1], "blue": names[2]},
+        out=run,
+    )
     page = (run / "report.html").read_text()
     assert "&lt;b&gt;x&lt;/b&gt;" in page and "<b>" not in page and "<i>" not in page
     assert page.count("src=") == page.count('src="data:') > 4
-    assert {row["class"] for row in read_csv(run / "per_class.csv")} == {names[0], "'=1+1", names[2]}
-    assert list(read_csv(run / "results.csv")[0]) == ["model", "method", "angle", "images", "mAP", "AP50", "AP75"]
+    assert {row["class"] for row in read_csv(run / "per_class.csv")} == {
+        names[0],
+        "'=1+1",
+        names[2],
+    }
+    assert list(read_csv(run / "results.csv")[0]) == [
+        "model",
+        "method",
+        "angle",
+        "images",
+        "mAP",
+        "AP50",
+        "AP75",
+    ]
     assert read_json(run / "run.json")["models"][0]["scale"] == "the callable's"
     assert (run / "plots" / "polar.pdf").read_bytes().startswith(b"%PDF")
 

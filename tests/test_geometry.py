@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pycocotools import mask as coco_mask
 
-from rotbench import AngleSet, RotbenchError, Rotation
+from rotbench import AngleSet, Rotation, RotbenchError
 from rotbench.geometry import CANVASES, masks, nms, random_angle
 from rotbench.geometry.boxes import bounds
 from tests.helpers import texture
@@ -21,13 +21,18 @@ def test_quarter_turns_equal_rot90(size, quarters):
 
 @given(angles, sizes, st.sampled_from(["expand", "disc"]))
 def test_a_further_quarter_turn_is_exact(angle, size, canvas):
-    first, second = (Rotation.of(a, size, canvas).image(texture(*size)) for a in (angle, angle + 90))
+    first, second = (
+        Rotation.of(a, size, canvas).image(texture(*size)) for a in (angle, angle + 90)
+    )
     assert np.array_equal(second, np.rot90(first))
 
 
 @given(angles, sizes, st.sampled_from(CANVASES))
 def test_the_inverse_returns_every_point(angle, size, canvas):
-    rotation, points = Rotation.of(angle, size, canvas), np.random.default_rng(0).random((20, 2)) * size
+    rotation, points = (
+        Rotation.of(angle, size, canvas),
+        np.random.default_rng(0).random((20, 2)) * size,
+    )
     assert np.allclose(rotation.inverse.points(rotation.points(points)), points, atol=1e-9)
 
 
@@ -61,7 +66,10 @@ def test_expand_cuts_nothing_and_wastes_under_a_pixel(angle, size):
 
 def test_box_rules_at_45_degrees():
     rotation = Rotation.of(45, (200, 200))
-    sides = {rule: np.diff(rotation.boxes([0, 0, 80, 60], rule).reshape(2, 2), axis=0) for rule in ("corners", "ellipse")}
+    sides = {
+        rule: np.diff(rotation.boxes([0, 0, 80, 60], rule).reshape(2, 2), axis=0)
+        for rule in ("corners", "ellipse")
+    }
     assert np.allclose(sides["corners"], 140 / 2**0.5)
     assert np.allclose(sides["ellipse"], 100 / 2**0.5)
 
@@ -95,7 +103,12 @@ def test_nms_agrees_with_torchvision():
 
 @pytest.mark.parametrize(
     ("text", "expected"),
-    [("0,30,-45", (0, 30, -45)), ("0:360:90", (0, 90, 180, 270)), ("0:0.3:0.1", (0, 0.1, 0.2)), ("0,360", (0,))],
+    [
+        ("0,30,-45", (0, 30, -45)),
+        ("0:360:90", (0, 90, 180, 270)),
+        ("0:0.3:0.1", (0, 0.1, 0.2)),
+        ("0,360", (0,)),
+    ],
 )
 def test_angle_sets(text, expected):
     assert AngleSet.parse(text).fixed == expected

@@ -12,21 +12,30 @@ def exif(orientation):
     return tags
 
 
-@pytest.mark.parametrize(("size", "box"), [((40, 100), [20, 0, 20, 30]), ((100, 40), [0, 0, 30, 20])])
+@pytest.mark.parametrize(
+    ("size", "box"), [((40, 100), [20, 0, 20, 30]), ((100, 40), [0, 0, 30, 20])]
+)
 def test_labels_land_on_their_object_as_shown_or_as_stored(tmp_path, rotbench, size, box):
     stored = np.zeros((40, 100, 3), np.uint8)
     stored[:20, :30] = 255
     source = write_coco(tmp_path / "in", [{"bbox": box}], size, name="a.jpg")
     save_image(tmp_path / "in" / "images" / "a.jpg", stored, exif=exif(6))
     assert "EXIF" not in rotbench("make-dataset", source, tmp_path / "out", "--angles", "90").out
-    x, y, width, height = map(int, read_json(tmp_path / "out" / "annotations.json")["annotations"][0]["bbox"])
-    assert read_image(tmp_path / "out" / "images" / "a.jpg")[y : y + height, x : x + width].min() > 200
+    x, y, width, height = map(
+        int, read_json(tmp_path / "out" / "annotations.json")["annotations"][0]["bbox"]
+    )
+    assert (
+        read_image(tmp_path / "out" / "images" / "a.jpg")[y : y + height, x : x + width].min() > 200
+    )
 
 
 def test_a_turn_that_the_size_cannot_tell_is_applied_and_counted(tmp_path, rotbench):
     source = write_coco(tmp_path / "in", [], (100, 60))
     save_image(tmp_path / "in" / "images" / "a.png", texture(100, 60), exif=exif(3))
-    assert "1 images with an EXIF turn" in rotbench("make-dataset", source, tmp_path / "out", "--angles", "180").out
+    assert (
+        "1 images with an EXIF turn"
+        in rotbench("make-dataset", source, tmp_path / "out", "--angles", "180").out
+    )
     assert np.array_equal(read_image(tmp_path / "out" / "images" / "a.png"), texture(100, 60))
 
 
@@ -54,7 +63,9 @@ def test_a_cut_off_image_is_named(tmp_path, rotbench, name):
     source = write_coco(tmp_path / "in", [], pixels=texture(100, 60), name=name)
     path = tmp_path / "in" / "images" / name
     path.write_bytes(path.read_bytes()[:-900])
-    assert f"{name}: cannot read the image" in rotbench.fails("make-dataset", source, tmp_path / "out")
+    assert f"{name}: cannot read the image" in rotbench.fails(
+        "make-dataset", source, tmp_path / "out"
+    )
 
 
 def test_an_image_past_the_limit_is_refused(tmp_path):

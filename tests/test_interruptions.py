@@ -12,7 +12,16 @@ import pytest
 from rotbench import Detections, evaluate
 from rotbench.output import output_folder
 from tests import blobs
-from tests.helpers import BLOBS, ROOT, command, contents, read_csv, run_apart, save_image, write_blocks
+from tests.helpers import (
+    BLOBS,
+    ROOT,
+    command,
+    contents,
+    read_csv,
+    run_apart,
+    save_image,
+    write_blocks,
+)
 
 # These hold measured times or the command line.
 VARYING = ("run.json", "curves.json", "report.html", "plots")
@@ -31,7 +40,11 @@ def stop_once(arguments, out, pattern, signal_number):
 
 @pytest.mark.parametrize("signal_number", [signal.SIGKILL, signal.SIGINT])
 def test_make_dataset_resumes(tmp_path, rotbench, signal_number):
-    source, out, options = write_blocks(tmp_path / "in", 20), tmp_path / "out", ("--angles", "0:360:10")
+    source, out, options = (
+        write_blocks(tmp_path / "in", 20),
+        tmp_path / "out",
+        ("--angles", "0:360:10"),
+    )
     stop_once(("make-dataset", source, out, *options), out, "3_*.png", signal_number)
     assert contents(out) == {} and "unfinished" in rotbench.fails("occupancy", out)
     rotbench("make-dataset", source, out, *options)
@@ -40,7 +53,15 @@ def test_make_dataset_resumes(tmp_path, rotbench, signal_number):
 
 
 def test_eval_resumes(tmp_path, rotbench, monkeypatch, no_plots):
-    arguments = "eval", write_blocks(tmp_path / "in", 12), "--model", BLOBS, "--angles", "30", "--out"
+    arguments = (
+        "eval",
+        write_blocks(tmp_path / "in", 12),
+        "--model",
+        BLOBS,
+        "--angles",
+        "30",
+        "--out",
+    )
     with monkeypatch.context() as patch:
         patch.setenv("BLOBS_SECONDS", "0.03")
         stop_once((*arguments, tmp_path / "out"), tmp_path / "out", "3.safetensors", signal.SIGKILL)
@@ -91,7 +112,14 @@ def test_stale_work_is_never_reused(blocks, tmp_path, no_plots, change):
     if change == "image":
         save_image(first, size=(121, 80))
     with pytest.raises(KeyboardInterrupt):
-        evaluate(blocks, detect, "vanilla", "0", size=30 if change == "option" else None, out=tmp_path / "run")
+        evaluate(
+            blocks,
+            detect,
+            "vanilla",
+            "0",
+            size=30 if change == "option" else None,
+            out=tmp_path / "run",
+        )
     if change == "image":
         shutil.copy(kept, first)
     state.update(shift=0, dies=False)

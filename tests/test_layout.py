@@ -15,7 +15,10 @@ LAYERS = [
 
 def test_imports_point_down():
     for layer in LAYERS:
-        paths = [*(ROOT / "rotbench").glob(f"{layer}.py"), *(ROOT / "rotbench" / layer).rglob("*.py")]
+        paths = [
+            *(ROOT / "rotbench").glob(f"{layer}.py"),
+            *(ROOT / "rotbench" / layer).rglob("*.py"),
+        ]
         assert paths
         for path in paths:
             for node in ast.walk(ast.parse(path.read_text())):
@@ -32,7 +35,15 @@ def test_these_commands_never_import_torch(blocks, tmp_path):
         ["eval", blocks, "--model", BLOBS, "--angles", "0", "--out", tmp_path / "run"],
         ["train", blocks, "--model", "acf", "--class", "red", "--out", tmp_path / "acf"],
         ["eval", blocks, "--model", tmp_path / "acf", "--angles", "0", "--out", tmp_path / "run"],
-        ["predict", blocks / "images", "--model", tmp_path / "acf", "--rotation-map", "--out", tmp_path / "seen"],
+        [
+            "predict",
+            blocks / "images",
+            "--model",
+            tmp_path / "acf",
+            "--rotation-map",
+            "--out",
+            tmp_path / "seen",
+        ],
     ]
     script = f"""
 import sys

@@ -26,7 +26,9 @@ def test_a_dataset_survives_a_round_trip(blocks, tmp_path, format):
 @pytest.mark.parametrize("format", FORMATS)
 def test_all_splits_are_written_and_found_again(tmp_path, rotbench, format):
     write_blocks(tmp_path / "in" / "train", 3), write_blocks(tmp_path / "in" / "valid", 2)
-    rotbench("make-dataset", tmp_path / "in", tmp_path / "out", "--split", "all", "--format", format)
+    rotbench(
+        "make-dataset", tmp_path / "in", tmp_path / "out", "--split", "all", "--format", format
+    )
     splits = [load_dataset(tmp_path / "out", split) for split in ("train", None)]
     assert [len(split.samples) for split in splits] == [3, 2]
     assert all(sample.source_size == (121, 80) for split in splits for sample in split.samples)
@@ -48,7 +50,12 @@ def test_names_neither_collide_nor_leave(tmp_path, rotbench):
     before = contents(tmp_path)
     rotbench("make-dataset", source, tmp_path / "out", "--angles", "0")
     written = read_json(tmp_path / "out" / "annotations.json")["images"]
-    assert [read_image(tmp_path / "out" / "images" / i["file_name"]).max() for i in written] == [0, 1, 2, 3]
+    assert [read_image(tmp_path / "out" / "images" / i["file_name"]).max() for i in written] == [
+        0,
+        1,
+        2,
+        3,
+    ]
     assert contents(tmp_path, leave_out=["out"]) == before
 
 
@@ -64,23 +71,51 @@ def test_a_new_run_replaces_only_the_old_runs_files(blocks, tmp_path, rotbench):
     rotbench("make-dataset", blocks, tmp_path / "out", "--angles", "0,90")
     (tmp_path / "out" / "images" / "notes.txt").write_text("mine")
     rotbench("make-dataset", blocks, tmp_path / "out", "--limit", 1)
-    assert sorted(path.name for path in (tmp_path / "out" / "images").iterdir()) == ["1.png", "notes.txt"]
-    assert "output of `make-dataset`" in rotbench.fails("occupancy", blocks, "--out", tmp_path / "out")
+    assert sorted(path.name for path in (tmp_path / "out" / "images").iterdir()) == [
+        "1.png",
+        "notes.txt",
+    ]
+    assert "output of `make-dataset`" in rotbench.fails(
+        "occupancy", blocks, "--out", tmp_path / "out"
+    )
 
 
 @pytest.mark.parametrize("format", FORMATS)
 def test_no_mutation_of_a_valid_file_ends_in_a_traceback(tmp_path, rotbench, format):
     source = tmp_path / "in"
     make_dataset(load_dataset(write_blocks(tmp_path / "blocks", 1)), source, "30", format=format)
-    files = [source / name for name in sorted(contents(source)) if not name.endswith(("png", "jpg"))]
-    values = ["", "null", "-1", "1e999", "[]", "{}", '""', "NaN", "[[1]]", "true", "0", "<a>", "\0", "é", "9" * 30]
+    files = [
+        source / name for name in sorted(contents(source)) if not name.endswith(("png", "jpg"))
+    ]
+    values = [
+        "",
+        "null",
+        "-1",
+        "1e999",
+        "[]",
+        "{}",
+        '""',
+        "NaN",
+        "[[1]]",
+        "true",
+        "0",
+        "<a>",
+        "\0",
+        "é",
+        "9" * 30,
+    ]
     dice, statuses = random.Random(0), set()
     for _ in range(120):
         path = dice.choice(files)
         text = path.read_text()
         token = dice.choice(list(re.finditer(r'"[^"]*"|\[[^][]*\]|[\w.]+', text)))
         path.write_text(text[: token.start()] + dice.choice(values) + text[token.end() :])
-        options = "--canvas", dice.choice(["expand", "disc"]), "--format", dice.choice(list(FORMATS))
+        options = (
+            "--canvas",
+            dice.choice(["expand", "disc"]),
+            "--format",
+            dice.choice(list(FORMATS)),
+        )
         statuses.add(rotbench.call(["make-dataset", source, tmp_path / "out", *options]).status)
         path.write_text(text)
     assert statuses == {0, 1}

@@ -19,9 +19,15 @@ def generated_case(folder, seed):
     ids = random.permutation(30)[:12].tolist()
     for _ in range(90):
         box = [*random.integers(0, 100, 2).tolist(), *random.integers(4, 140, 2).tolist()]
-        place = {"image_id": int(random.choice(ids[:-1])), "category_id": int(random.integers(1, 4))}
+        place = {
+            "image_id": int(random.choice(ids[:-1])),
+            "category_id": int(random.integers(1, 4)),
+        }
         crowd = int(random.random() < 0.1)
-        truth.append(place | {"id": len(truth) + 1, "bbox": box, "area": box[2] * box[3] * 0.7, "iscrowd": crowd})
+        truth.append(
+            place
+            | {"id": len(truth) + 1, "bbox": box, "area": box[2] * box[3] * 0.7, "iscrowd": crowd}
+        )
         for _ in range(random.integers(4)):
             moved = (box + random.integers(-8, 9, 4)).clip(1).tolist()
             elsewhere = {"image_id": int(random.choice(ids))} if random.random() < 0.2 else {}
@@ -44,12 +50,21 @@ def test_all_twelve_figures_agree_with_pycocotools(tmp_path, seed):
 def test_weighing_an_image_equals_repeating_it(tmp_path):
     truth, path = generated_case(tmp_path, 0)
     dataset, random = load_dataset(truth), np.random.default_rng(0)
-    found = [Detections(d.xyxy, random.random(len(d)), d.class_names) for d in read_results(path, dataset)]
+    found = [
+        Detections(d.xyxy, random.random(len(d)), d.class_names)
+        for d in read_results(path, dataset)
+    ]
     weights = random.integers(0, 4, len(found))
     rows = np.repeat(range(len(found)), weights)
     repeated = replace(dataset, samples=[dataset.samples[row] for row in rows])
-    expected = Evaluation(repeated, [found[row] for row in rows]).match().weighted_ap(np.ones((1, len(rows))))
-    np.testing.assert_allclose(Evaluation(dataset, found).match().weighted_ap(weights[None]), expected)
+    expected = (
+        Evaluation(repeated, [found[row] for row in rows])
+        .match()
+        .weighted_ap(np.ones((1, len(rows))))
+    )
+    np.testing.assert_allclose(
+        Evaluation(dataset, found).match().weighted_ap(weights[None]), expected
+    )
 
 
 def voc_ap50(folder, objects, boxes):
@@ -63,7 +78,9 @@ def test_a_missed_difficult_object_costs_nothing(tmp_path):
     assert voc_ap50(tmp_path, objects, [[0, 0, 20, 20]]) == 100
 
 
-@pytest.mark.parametrize(("year", "expected"), [("VOC2007", (6 + 5 * 2 / 3) / 11), ("VOC2012", (1 + 2 / 3) / 2)])
+@pytest.mark.parametrize(
+    ("year", "expected"), [("VOC2007", (6 + 5 * 2 / 3) / 11), ("VOC2012", (1 + 2 / 3) / 2)]
+)
 def test_each_year_has_its_own_ap(tmp_path, year, expected):
     objects = [voc_object(1, 1, 20, 20), voc_object(41, 1, 60, 20)]
     boxes = [[0, 0, 20, 20], [70, 30, 90, 50], [40, 0, 60, 20]]
@@ -77,14 +94,18 @@ def test_voc_gives_no_second_choice(tmp_path):
 
 def test_no_detections_score_zero(tmp_path, rotbench):
     truth = write_coco(tmp_path, [{"bbox": [1, 1, 9, 9]}])
-    printed = json.loads(rotbench("score", truth, write_json(tmp_path / "r.json", []), "--json").out)
+    printed = json.loads(
+        rotbench("score", truth, write_json(tmp_path / "r.json", []), "--json").out
+    )
     assert (printed["mAP"], printed["AP50"], printed["APl"]) == (0, 0, None)
 
 
 @pytest.mark.parametrize("ids", [(0, 1), (5, 5), ("a", "b")])
 def test_annotation_ids_do_not_matter(tmp_path, ids):
     boxes = [[1, 1, 9, 9], [20, 20, 9, 9]]
-    truth = write_coco(tmp_path, [{"id": id_, "bbox": box} for id_, box in zip(ids, boxes, strict=True)])
+    truth = write_coco(
+        tmp_path, [{"id": id_, "bbox": box} for id_, box in zip(ids, boxes, strict=True)]
+    )
     found = [{"image_id": "1", "category_id": 1, "bbox": box, "score": 1} for box in boxes]
     assert score(truth, write_json(tmp_path / "r.json", found)).metrics["mAP"] == 100
 
@@ -92,7 +113,10 @@ def test_annotation_ids_do_not_matter(tmp_path, ids):
 def test_crowded_images_need_the_limit_raised(tmp_path):
     boxes = [[x * 6, y * 6, 5, 5] for x in range(15) for y in range(10)]
     truth = write_coco(tmp_path, [{"bbox": box} for box in boxes])
-    found = write_json(tmp_path / "r.json", [{"image_id": 1, "category_id": 1, "bbox": b, "score": 1} for b in boxes])
+    found = write_json(
+        tmp_path / "r.json",
+        [{"image_id": 1, "category_id": 1, "bbox": b, "score": 1} for b in boxes],
+    )
     assert score(truth, found, max_detections=300).metrics["mAP"] == 100
     assert score(truth, found).metrics["mAP"] < 70
 
@@ -113,7 +137,17 @@ def test_faulty_results_are_named(tmp_path, rotbench, change, cause):
 
 
 def test_yolo_predictions_on_a_rotated_set_give_a_curve(blocks, tmp_path, rotbench, no_plots):
-    rotbench("make-dataset", blocks, tmp_path / "set", "--angles", "0,-45", "--format", "yolo", "--boxes", "corners")
+    rotbench(
+        "make-dataset",
+        blocks,
+        tmp_path / "set",
+        "--angles",
+        "0,-45",
+        "--format",
+        "yolo",
+        "--boxes",
+        "corners",
+    )
     (found := tmp_path / "found").mkdir()
     for label in (tmp_path / "set" / "labels").glob("*_-45.txt"):
         (found / label.name).write_text(label.read_text().replace("\n", " 0.9\n"))
@@ -133,6 +167,9 @@ def test_occupancy_of_a_square(tmp_path):
 def test_occupancy_needs_no_images_and_says_when_there_are_no_masks(tmp_path, rotbench):
     truth = write_coco(tmp_path / "set", [{"bbox": [10, 10, 20, 20]}])
     (tmp_path / "set" / "images" / "a.png").unlink()
-    assert "original box" in rotbench("occupancy", truth, "--angles", "45", "--out", tmp_path / "out").out
+    assert (
+        "original box"
+        in rotbench("occupancy", truth, "--angles", "45", "--out", tmp_path / "out").out
+    )
     first = read_csv(tmp_path / "out" / "occupancy.csv")[0]
     assert first == {"angle": "45", "rule": "mask", "occupancy": "0.50000"}

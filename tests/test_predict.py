@@ -47,14 +47,29 @@ def test_json_and_pictures(blocks, tmp_path, rotbench):
     rotbench("predict", blocks, twin, "--model", BLOBS, "--angle", "-90", "--out", tmp_path / "out")
     records = read_json(tmp_path / "out" / "detections.json")
     assert [record["angle"] for record in records] == [270] * 5
-    assert {record["picture"] for record in records} == set(contents(tmp_path / "out")) - {"detections.json"}
-    x, y, width, height = next(a["bbox"] for a in read_json(blocks / "annotations.json")["annotations"] if a["category_id"] == 1)
-    assert [d["xyxy"] for d in records[0]["detections"] if d["class"] == "red"] == [[x, y, x + width, y + height]]
+    assert {record["picture"] for record in records} == set(contents(tmp_path / "out")) - {
+        "detections.json"
+    }
+    x, y, width, height = next(
+        a["bbox"]
+        for a in read_json(blocks / "annotations.json")["annotations"]
+        if a["category_id"] == 1
+    )
+    assert [d["xyxy"] for d in records[0]["detections"] if d["class"] == "red"] == [
+        [x, y, x + width, y + height]
+    ]
 
 
 def test_a_trained_folder_runs_its_own_method_and_no_other_pooling(blocks, tmp_path, rotbench):
     save_trained(random_detector("fcos:resnet18"), tmp_path / "model", {})
-    arguments = "predict", blocks / "images" / "1.png", "--model", tmp_path / "model", "--out", tmp_path / "out"
+    arguments = (
+        "predict",
+        blocks / "images" / "1.png",
+        "--model",
+        tmp_path / "model",
+        "--out",
+        tmp_path / "out",
+    )
     rotbench(*arguments)
     [record] = read_json(tmp_path / "out" / "detections.json")
     assert record["angle"] is None and record["detections"]

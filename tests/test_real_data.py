@@ -24,13 +24,20 @@ DETR = "facebook/detr-resnet-50"
 
 def test_occupancy_matches_the_reference(shared):
     measured = measure_occupancy(load_dataset(shared / "coco"), "0,45,90")
-    np.testing.assert_allclose(measured.occupancy, [[0.599] * 4, [0.439, 0.267, 0.495, 0.215], [0.599] * 4], atol=0.002)
+    np.testing.assert_allclose(
+        measured.occupancy, [[0.599] * 4, [0.439, 0.267, 0.495, 0.215], [0.599] * 4], atol=0.002
+    )
 
 
 def test_cocos_published_scores(shared, rotbench):
-    files = (shared / "coco-results" / f"instances_val2014_{name}.json" for name in ("100", "fakebbox100_results"))
+    files = (
+        shared / "coco-results" / f"instances_val2014_{name}.json"
+        for name in ("100", "fakebbox100_results")
+    )
     printed = json.loads(rotbench("score", *files, "--json").out)
-    assert [printed[name] for name in ("mAP", "AP50", "AP75")] == pytest.approx([50.46, 69.70, 57.30], abs=0.005)
+    assert [printed[name] for name in ("mAP", "AP50", "AP75")] == pytest.approx(
+        [50.46, 69.70, 57.30], abs=0.005
+    )
 
 
 def test_coco_rot_loads_in_pycocotools(shared, tmp_path, rotbench):
@@ -53,7 +60,9 @@ def test_voc_rot_loads_in_torchvision(shared, tmp_path, rotbench):
         for (_, before), (image, after) in zip(original, turned, strict=False):
             before, after = before["annotation"], after["annotation"]
             assert image.width == int(after["size"]["width"])
-            assert [(o["name"], o["difficult"]) for o in before["object"]] == [(o["name"], o["difficult"]) for o in after["object"]]
+            assert [(o["name"], o["difficult"]) for o in before["object"]] == [
+                (o["name"], o["difficult"]) for o in after["object"]
+            ]
 
 
 @pytest.mark.parametrize("export", ["roboflow-coco", "roboflow-yolo", "labelimg-voc"])
@@ -62,8 +71,21 @@ def test_an_export_goes_through_every_command(shared, tmp_path, rotbench, no_plo
     rotbench("make-dataset", source, tmp_path / "set", "--split", "all", "--limit", 3)
     rotbench("occupancy", source, "--out", tmp_path / "occupancy")
     options = "--method", "ours4", "--size", 96, "--epochs", 1, "--limit", 4
-    rotbench("train", source, "--model", "fcos:resnet18", *LIGHT, *options, "--out", tmp_path / "model")
-    rotbench("eval", source, "--model", tmp_path / "model", "--angles", "0,90", "--limit", 2, "--out", tmp_path / "run")
+    rotbench(
+        "train", source, "--model", "fcos:resnet18", *LIGHT, *options, "--out", tmp_path / "model"
+    )
+    rotbench(
+        "eval",
+        source,
+        "--model",
+        tmp_path / "model",
+        "--angles",
+        "0,90",
+        "--limit",
+        2,
+        "--out",
+        tmp_path / "run",
+    )
     assert [row["images"] for row in read_csv(tmp_path / "run" / "results.csv")] == ["2", "2"]
     if export != "roboflow-yolo":
         assert "no class of" in rotbench.fails("eval", source, "--model", DETR)
@@ -76,15 +98,24 @@ def test_detr_equals_transformers_pipeline(shared):
     pipeline = transformers.pipeline("object-detection", DETR, device="cpu")
     pipeline.image_processor.size = {"shortest_edge": 213, "longest_edge": 320}
     found = pipeline(str(sample.path), threshold=0.9)
-    expected = Detections(*zip(*((list(d["box"].values()), d["score"], d["label"]) for d in found), strict=True))
-    assert_same_detections(expected, robust(DETR, "vanilla", size=320)(sample.read()), pixels=2, score=0.02)
+    expected = Detections(
+        *zip(*((list(d["box"].values()), d["score"], d["label"]) for d in found), strict=True)
+    )
+    assert_same_detections(
+        expected, robust(DETR, "vanilla", size=320)(sample.read()), pixels=2, score=0.02
+    )
 
 
 def test_the_shipped_probe_reads_real_scenes(shared):
     steer = robust(lambda image: Detections())
     samples = load_dataset(shared / "VOCdevkit", limit=12).samples
     errors = [
-        abs(signed(steer.run(Rotation.of(29 * index, sample.size, "disc").image(sample.read())).angle - 29 * index))
+        abs(
+            signed(
+                steer.run(Rotation.of(29 * index, sample.size, "disc").image(sample.read())).angle
+                - 29 * index
+            )
+        )
         for index, sample in enumerate(samples)
     ]
     assert np.median(errors) < 8
@@ -110,20 +141,62 @@ def few_people(shared, tmp_path):
     document["images"] = document["images"][1:5]
     ids = {image["id"] for image in document["images"]}
     document["annotations"] = [item for item in document["annotations"] if item["image_id"] in ids]
-    return write_json(tmp_path / "few" / "few.json", document), "--images", shared / "inria" / "train"
+    return (
+        write_json(tmp_path / "few" / "few.json", document),
+        "--images",
+        shared / "inria" / "train",
+    )
 
 
 @pytest.mark.parametrize("model", [*(f"{head}:resnet18" for head in HEADS), DETR])
-def test_every_head_overfits_with_its_backbone_untouched(model, few_people, tmp_path, rotbench, no_plots):
+def test_every_head_overfits_with_its_backbone_untouched(
+    model, few_people, tmp_path, rotbench, no_plots
+):
     if model == DETR:
         options, start = ("--epochs", 60), load_detector(DETR).backbone
     else:
-        options = "--head-width", 64, "--head-depth", 2, "--head-strides", "16:32", "--epochs", 120, "--lr", 2e-3
+        options = (
+            "--head-width",
+            64,
+            "--head-depth",
+            2,
+            "--head-strides",
+            "16:32",
+            "--epochs",
+            120,
+            "--lr",
+            2e-3,
+        )
         start = build_backbone("resnet18", 16, Preprocessing(), pretrained=True)
-    rotbench("train", *few_people, "--model", model, "--method", "ours4", "--size", 160, "--no-mirror", *options, "--out", tmp_path / "model")
-    rotbench("eval", *few_people, "--model", tmp_path / "model", "--angles", "random", "--out", tmp_path / "run")
+    rotbench(
+        "train",
+        *few_people,
+        "--model",
+        model,
+        "--method",
+        "ours4",
+        "--size",
+        160,
+        "--no-mirror",
+        *options,
+        "--out",
+        tmp_path / "model",
+    )
+    rotbench(
+        "eval",
+        *few_people,
+        "--model",
+        tmp_path / "model",
+        "--angles",
+        "random",
+        "--out",
+        tmp_path / "run",
+    )
     [row] = read_csv(tmp_path / "run" / "results.csv")
     assert row["method"] == "ours4" and float(row["AP50"]) > 90
     weights = load_file(tmp_path / "model" / "weights.safetensors")
-    assert all(torch.equal(weights[f"backbone.{key}"], value.cpu()) for key, value in start.state_dict().items())
+    assert all(
+        torch.equal(weights[f"backbone.{key}"], value.cpu())
+        for key, value in start.state_dict().items()
+    )
     shutil.rmtree(tmp_path / "model")

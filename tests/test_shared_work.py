@@ -24,13 +24,18 @@ def source(tmp_path):
 @pytest.fixture
 def passes(monkeypatch):
     seen, forward = [], Backbone.forward
-    monkeypatch.setattr(Backbone, "forward", lambda self, images: seen.extend(images) or forward(self, images))
+    monkeypatch.setattr(
+        Backbone, "forward", lambda self, images: seen.extend(images) or forward(self, images)
+    )
     return seen
 
 
 @pytest.mark.parametrize("canvas", ["expand", "crop", "disc"])
 def test_a_shared_sweep_equals_each_method_alone_on_each_image(source, tmp_path, no_plots, canvas):
-    detector, methods = random_detector("fcos:resnet18"), ["tta4", "ours4", "ours3@30", "ours8+tta2"]
+    detector, methods = (
+        random_detector("fcos:resnet18"),
+        ["tta4", "ours4", "ours3@30", "ours8+tta2"],
+    )
     evaluate(source, detector, methods, "30,120,300", canvas=canvas, size=91, out=tmp_path / "run")
     for method in methods:
         alone = Robust(detector, method, size=91)
@@ -44,7 +49,9 @@ def test_a_shared_sweep_equals_each_method_alone_on_each_image(source, tmp_path,
 def test_five_methods_two_heads_and_four_angles_take_16_passes(source, tmp_path, no_plots, passes):
     detectors = [random_detector("atss:resnet18"), random_detector("fsaf:resnet18")]
     detectors[1].backbone.load_state_dict(detectors[0].backbone.state_dict())
-    run = evaluate(source, detectors, "vanilla,tta4,ours4,ours8,ours16", "10:360:90", out=tmp_path / "run")
+    run = evaluate(
+        source, detectors, "vanilla,tta4,ours4,ours8,ours16", "10:360:90", out=tmp_path / "run"
+    )
     assert len(passes) == 16
     assert [(c.method, c.passes) for c in run.curves[:5]] == [
         *(("vanilla", 1), ("tta4", 4), ("ours4", 4), ("ours8-untuned", 8), ("ours16-untuned", 16))
@@ -77,7 +84,9 @@ def test_rotation_sets():
 @pytest.mark.parametrize(("suffix", "slack"), [(".png", 3), (".jpg", 44)])
 def test_views_are_cut_tight_round_a_turned_photo(tmp_path, suffix, slack):
     path = tmp_path / f"turned{suffix}"
-    path.write_bytes(encode_image(Rotation.of(30, (400, 300)).image(texture(400, 300)), suffix, quality=75))
+    path.write_bytes(
+        encode_image(Rotation.of(30, (400, 300)).image(texture(400, 300)), suffix, quality=75)
+    )
     margins = np.subtract(Views(read_image(path)).rotation(330).size, (400, 300))
     assert margins.min() >= 0 and margins.max() <= slack
 

@@ -52,7 +52,9 @@ def test_the_probe_sees_the_same_disc_whatever_the_canvas():
 
 
 def test_texture_leaves_the_probe_unsure():
-    turned = Rotation.of(35, (300, 200)).image(np.random.default_rng(0).integers(20, 255, (200, 300, 3), np.uint8))
+    turned = Rotation.of(35, (300, 200)).image(
+        np.random.default_rng(0).integers(20, 255, (200, 300, 3), np.uint8)
+    )
     features = orientation.describe(orientation.scene_square(turned, content_outline(turned)))
     assert len(set_course(Probe.load().probabilities(features), Tuning()).quarters) == 4
 
@@ -84,7 +86,18 @@ def test_calibration_learns_a_camera_that_is_mounted_upside_down(tmp_path, rotbe
         save_image(tmp_path / "mine" / f"{number}.png", scene)
     assert "calibrated" in rotbench("calibrate", tmp_path / "mine", "--out", tmp_path / "probe").out
 
-    unseen = save_image(tmp_path / "unseen.png", Rotation.of(70, (160, 120)).image(scenes[20].copy()))
-    rotbench("predict", unseen, "--model", "py:tests.blobs:detect", "--probe", tmp_path / "probe", "--out", tmp_path / "out")
+    unseen = save_image(
+        tmp_path / "unseen.png", Rotation.of(70, (160, 120)).image(scenes[20].copy())
+    )
+    rotbench(
+        "predict",
+        unseen,
+        "--model",
+        "py:tests.blobs:detect",
+        "--probe",
+        tmp_path / "probe",
+        "--out",
+        tmp_path / "out",
+    )
     assert abs(signed(read_json(tmp_path / "out" / "detections.json")[0]["angle"] - 70)) < 20
     assert "not a probe" in rotbench.fails("calibrate", tmp_path / "mine", "--out", unseen)

@@ -20,14 +20,27 @@ PIXELS = torch.tensor(IMAGE).permute(2, 0, 1) / 255
 
 def stock_torchvision(name):
     torch.manual_seed(0)
-    options = {"box_score_thresh": 0, "rpn_post_nms_top_n_test": 40} if "rcnn" in name else {"score_thresh": 0}
-    model = models.get_model(name, weights=None, weights_backbone=None, num_classes=4, min_size=100, **options)
+    options = (
+        {"box_score_thresh": 0, "rpn_post_nms_top_n_test": 40}
+        if "rcnn" in name
+        else {"score_thresh": 0}
+    )
+    model = models.get_model(
+        name, weights=None, weights_backbone=None, num_classes=4, min_size=100, **options
+    )
     return randomise_norms(model).eval()
 
 
 @pytest.mark.parametrize(
     "name",
-    ["fasterrcnn_resnet50_fpn", "fasterrcnn_resnet50_fpn_v2", "fasterrcnn_mobilenet_v3_large_fpn", "retinanet_resnet50_fpn", "retinanet_resnet50_fpn_v2", "fcos_resnet50_fpn"],
+    [
+        "fasterrcnn_resnet50_fpn",
+        "fasterrcnn_resnet50_fpn_v2",
+        "fasterrcnn_mobilenet_v3_large_fpn",
+        "retinanet_resnet50_fpn",
+        "retinanet_resnet50_fpn_v2",
+        "fcos_resnet50_fpn",
+    ],
 )
 def test_torchvision(name):
     model = stock_torchvision(name)
@@ -35,11 +48,15 @@ def test_torchvision(name):
     with torch.no_grad():
         [expected] = model([PIXELS])
     names = list(map(str, expected["labels"].tolist()))
-    assert_same_detections(found, Detections(expected["boxes"], expected["scores"], names), score=1e-5)
+    assert_same_detections(
+        found, Detections(expected["boxes"], expected["scores"], names), score=1e-5
+    )
 
 
 def tiny_backbone(*stages):
-    return transformers.ResNetConfig(embedding_size=8, hidden_sizes=[8, 16, 32, 64], depths=[1] * 4, out_indices=list(stages))
+    return transformers.ResNetConfig(
+        embedding_size=8, hidden_sizes=[8, 16, 32, 64], depths=[1] * 4, out_indices=list(stages)
+    )
 
 
 TINY = {"d_model": 32, "encoder_layers": 1, "decoder_layers": 2, "num_labels": 3, "num_queries": 20}
@@ -47,8 +64,12 @@ DEFORMABLE = TINY | {"backbone_config": tiny_backbone(2, 3, 4), "two_stage_num_p
 CONFIGS = {
     "detr": lambda: transformers.DetrConfig(**TINY, backbone_config=tiny_backbone(4)),
     "deformable": lambda: transformers.DeformableDetrConfig(**DEFORMABLE),
-    "two-stage": lambda: transformers.DeformableDetrConfig(**DEFORMABLE, two_stage=True, with_box_refine=True),
-    "black box": lambda: transformers.ConditionalDetrConfig(**TINY, backbone_config=tiny_backbone(4)),
+    "two-stage": lambda: transformers.DeformableDetrConfig(
+        **DEFORMABLE, two_stage=True, with_box_refine=True
+    ),
+    "black box": lambda: transformers.ConditionalDetrConfig(
+        **TINY, backbone_config=tiny_backbone(4)
+    ),
 }
 
 
@@ -70,7 +91,9 @@ def test_transformers(kind, tmp_path):
     [expected] = processor.post_process_object_detection(outputs, 0, [IMAGE.shape[:2]])
     names = [f"LABEL_{label}" for label in expected["labels"].tolist()]
     detector = load_detector(tmp_path / "hub")
-    assert_same_detections(detector.detect(IMAGE), Detections(expected["boxes"], expected["scores"], names), score=1e-5)
+    assert_same_detections(
+        detector.detect(IMAGE), Detections(expected["boxes"], expected["scores"], names), score=1e-5
+    )
     assert detector.can_pool == (kind != "black box") and len(robust(detector, "tta4")(IMAGE))
     if detector.can_pool:
         detector.trained_for, detector.trained_boxes = "vanilla", "auto"
@@ -90,7 +113,10 @@ def test_a_weights_file_is_loaded_and_pickled_code_is_not(tmp_path):
     name = "fasterrcnn_mobilenet_v3_large_320_fpn"
     model = stock_torchvision(name)
     torch.save(model.state_dict(), tmp_path / "good.pth")
-    assert load_detector(name, weights=tmp_path / "good.pth").weights_hash == as_detector(model).weights_hash
+    assert (
+        load_detector(name, weights=tmp_path / "good.pth").weights_hash
+        == as_detector(model).weights_hash
+    )
     with pytest.raises(RotbenchError, match="not the weights of fcos"):
         load_detector("fcos_resnet50_fpn", weights=tmp_path / "good.pth")
 

@@ -29,7 +29,18 @@ def train(blocks, tmp_path, rotbench, monkeypatch):
     monkeypatch.setattr("rotbench.jobs.train.draw_training", lambda log, path: None)
 
     def run(name, *options, start=NEW_HEAD):
-        rotbench("train", blocks, *start, "--method", "ours4", "--epochs", 2, *options, "--out", tmp_path / name)
+        rotbench(
+            "train",
+            blocks,
+            *start,
+            "--method",
+            "ours4",
+            "--epochs",
+            2,
+            *options,
+            "--out",
+            tmp_path / name,
+        )
         path = tmp_path / name / "weights.safetensors"
         return load_file(path) if path.exists() else None
 
@@ -38,14 +49,18 @@ def train(blocks, tmp_path, rotbench, monkeypatch):
 
 def differing(first, second, tolerance=0):
     """The parts, backbone or head, in which two sets of weights differ."""
-    return {key.split(".")[0] for key in first if (first[key] - second[key]).abs().max() > tolerance}
+    return {
+        key.split(".")[0] for key in first if (first[key] - second[key]).abs().max() > tolerance
+    }
 
 
 def test_the_cache_changes_the_work_and_not_the_result(train, tmp_path, passes):  # noqa: F811
     cached = train("cached", "--augment", "da4")
     passes.clear()
     assert not differing(cached, train("again", "--augment", "da4")) and not passes
-    assert not differing(cached, train("uncached", "--augment", "da4", "--cache", tmp_path / "none", "--cache-gb", 0))
+    assert not differing(
+        cached, train("uncached", "--augment", "da4", "--cache", tmp_path / "none", "--cache-gb", 0)
+    )
     assert passes and not (tmp_path / "none").exists()
 
 
@@ -55,7 +70,9 @@ def test_the_cache_is_keyed_by_the_pixels(train, blocks, tmp_path):
         fresh = train("fresh", *options, "--cache", tmp_path / "none", "--cache-gb", 0)
         assert not differing(train("changed", *options), fresh)
     write_blocks(blocks, seed=5)
-    assert not differing(train("changed"), train("fresh", "--cache", tmp_path / "none", "--cache-gb", 0))
+    assert not differing(
+        train("changed"), train("fresh", "--cache", tmp_path / "none", "--cache-gb", 0)
+    )
 
 
 def test_one_pass_serves_four_methods(train, tmp_path, passes):  # noqa: F811
@@ -66,7 +83,9 @@ def test_one_pass_serves_four_methods(train, tmp_path, passes):  # noqa: F811
 
 
 def test_the_cache_keeps_to_its_budget_by_dropping_older_runs(tmp_path):
-    entry = Features([torch.zeros(1, 50, 10, 10).half()], Views(np.zeros((9, 9, 3), np.uint8)).rotation(0))
+    entry = Features(
+        [torch.zeros(1, 50, 10, 10).half()], Views(np.zeros((9, 9, 3), np.uint8)).rotation(0)
+    )
     for keys in ("abc", "def"):
         cache = FeatureCache(tmp_path, budget_gb=25e3 / 1e9)
         for key in keys:
@@ -102,15 +121,22 @@ def test_targets_lie_on_their_objects_in_every_view(blocks, frame, is_mirrored):
     item = items_of(load_dataset(blocks), staging, Notes())[0]
     pixels = staging.rotation(item.source, 20).image(item.source.read())
     views = Views(np.ascontiguousarray(pixels[:, ::-1]) if is_mirrored else pixels, 2)
-    boxes = {rule: target(Picture(item, is_mirrored), views.rotation(frame), rule, [0, 1, 2]) for rule in ("mask", "corners")}
+    boxes = {
+        rule: target(Picture(item, is_mirrored), views.rotation(frame), rule, [0, 1, 2])
+        for rule in ("mask", "corners")
+    }
     seen = blobs.detect(views.image(frame)).xyxy[boxes["mask"]["labels"]]
     np.testing.assert_allclose(boxes["mask"]["boxes"], seen, atol=2.5)
     assert (np.abs(boxes["corners"]["boxes"].numpy() - seen).max() > 8) == bool(frame % 90)
 
 
 def test_a_photo_is_never_on_both_sides(tmp_path, rotbench):
-    rotbench("make-dataset", write_blocks(tmp_path / "in", 30), tmp_path / "set", "--angles", "0,90")
-    training, validation = ({s.origin for s in part.samples} for part in hold_out(load_dataset(tmp_path / "set")))
+    rotbench(
+        "make-dataset", write_blocks(tmp_path / "in", 30), tmp_path / "set", "--angles", "0,90"
+    )
+    training, validation = (
+        {s.origin for s in part.samples} for part in hold_out(load_dataset(tmp_path / "set"))
+    )
     assert (len(training), len(validation)) == (27, 3) and not training & validation
 
 
@@ -123,8 +149,23 @@ def test_the_1x_schedule_scales_with_the_batch():
 
 
 def test_a_killed_training_ends_as_an_unbroken_one(blocks, tmp_path, rotbench):
-    arguments = "train", blocks, *NEW_HEAD, "--model", "fasterrcnn:resnet18", "--method", "ours4", "--epochs", 6, "--batch-size", 2, "--out"
-    stop_once((*arguments, tmp_path / "out"), tmp_path / "out", "checkpoint.safetensors", signal.SIGKILL)
+    arguments = (
+        "train",
+        blocks,
+        *NEW_HEAD,
+        "--model",
+        "fasterrcnn:resnet18",
+        "--method",
+        "ours4",
+        "--epochs",
+        6,
+        "--batch-size",
+        2,
+        "--out",
+    )
+    stop_once(
+        (*arguments, tmp_path / "out"), tmp_path / "out", "checkpoint.safetensors", signal.SIGKILL
+    )
     assert contents(tmp_path / "out") == {}
     assert "unfinished" in rotbench.fails("eval", blocks, "--model", tmp_path / "out")
     for name in ("out", "unbroken"):
@@ -143,8 +184,12 @@ def test_two_processes_equal_one_that_accumulates(train, blocks, tmp_path):
 
 def test_a_nan_loss_stops_and_keeps_the_last_good_weights(blocks, tmp_path, rotbench, monkeypatch):
     loss, steps = Trainer.loss, iter(range(5))
-    monkeypatch.setattr(Trainer, "loss", lambda *a: loss(*a) * (np.nan if next(steps, None) is None else 1))
-    line = rotbench.fails("train", blocks, *NEW_HEAD, "--method", "vanilla", "--epochs", 9, "--out", tmp_path / "out")
+    monkeypatch.setattr(
+        Trainer, "loss", lambda *a: loss(*a) * (np.nan if next(steps, None) is None else 1)
+    )
+    line = rotbench.fails(
+        "train", blocks, *NEW_HEAD, "--method", "vanilla", "--epochs", 9, "--out", tmp_path / "out"
+    )
     assert "NaN after step 3, and went back to step 2" in line
     kept = load_detector(tmp_path / "out" / "last-good")
     assert all(weight.isfinite().all() for weight in kept.network.parameters())
@@ -154,9 +199,27 @@ def test_tune_trains_only_the_missing_heads(train, tmp_path, rotbench, no_plots)
     train("start", "--method", "vanilla", "--boxes", "corners")
     for split in ("train", "val"):
         write_blocks(tmp_path / "set" / split, 2)
-    options = "--method", "vanilla,ours4", "--angles", "0", "--tune", "--epochs", 1, "--out", tmp_path / "run"
-    assert "will take about" in rotbench("eval", tmp_path / "set", "--model", tmp_path / "start", *options).err
-    assert [row["method"] for row in read_csv(tmp_path / "run" / "results.csv")] == ["vanilla", "ours4"]
+    options = (
+        "--method",
+        "vanilla,ours4",
+        "--angles",
+        "0",
+        "--tune",
+        "--epochs",
+        1,
+        "--out",
+        tmp_path / "run",
+    )
+    assert (
+        "will take about"
+        in rotbench("eval", tmp_path / "set", "--model", tmp_path / "start", *options).err
+    )
+    assert [row["method"] for row in read_csv(tmp_path / "run" / "results.csv")] == [
+        "vanilla",
+        "ours4",
+    ]
     assert [path.name for path in (tmp_path / "run" / "heads" / "start").iterdir()] == ["ours4"]
     assert read_json(tmp_path / "run" / "run.json")["boxes"] == "corners"
-    assert "apart from" in rotbench.fails("eval", tmp_path / "set" / "val", "--model", tmp_path / "start", *options)
+    assert "apart from" in rotbench.fails(
+        "eval", tmp_path / "set" / "val", "--model", tmp_path / "start", *options
+    )

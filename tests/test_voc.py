@@ -8,11 +8,16 @@ from tests.helpers import save_image
 
 def bndbox(*sides):
     tags = ("xmin", "ymin", "xmax", "ymax")
-    return "<bndbox>" + "".join(f"<{t}>{v}</{t}>" for t, v in zip(tags, sides, strict=True)) + "</bndbox>"
+    return (
+        "<bndbox>"
+        + "".join(f"<{t}>{v}</{t}>" for t, v in zip(tags, sides, strict=True))
+        + "</bndbox>"
+    )
 
 
 def voc_object(*sides, difficult=0, before="", name="dog"):
-    return f"<object>{before}<name>{name}</name><difficult>{difficult}</difficult>{bndbox(*sides)}</object>"
+    fields = f"<name>{name}</name><difficult>{difficult}</difficult>"
+    return f"<object>{before}{fields}{bndbox(*sides)}</object>"
 
 
 def write_voc(folder, objects, size="<width>100</width><height>60</height>", prologue=""):
@@ -28,7 +33,12 @@ def write_voc(folder, objects, size="<width>100</width><height>60</height>", pro
     [
         (voc_object(11, 21, 30, 40), [10, 20, 30, 40]),
         (voc_object(0, 0, 30.5, " 40 "), [0, 0, 30.5, 40]),
-        (voc_object(11, 21, 30, 40, before=f"<part><name>head</name>{bndbox(1, 1, 5, 5)}</part>"), [10, 20, 30, 40]),
+        (
+            voc_object(
+                11, 21, 30, 40, before=f"<part><name>head</name>{bndbox(1, 1, 5, 5)}</part>"
+            ),
+            [10, 20, 30, 40],
+        ),
     ],
 )
 def test_boxes(tmp_path, item, box):
@@ -37,7 +47,9 @@ def test_boxes(tmp_path, item, box):
 
 
 def test_a_size_of_zero_is_read_from_the_image(tmp_path):
-    assert load_dataset(write_voc(tmp_path, [], "<width>0</width><height>0</height>")).samples[0].size == (100, 60)
+    assert load_dataset(write_voc(tmp_path, [], "<width>0</width><height>0</height>")).samples[
+        0
+    ].size == (100, 60)
 
 
 def test_files_that_were_renamed_in_pairs(tmp_path):
@@ -48,7 +60,9 @@ def test_files_that_were_renamed_in_pairs(tmp_path):
 
 
 def test_entities_are_not_expanded(tmp_path, rotbench):
-    write_voc(tmp_path, [voc_object(1, 1, 5, 5, name="&e;")], prologue='<!DOCTYPE a [<!ENTITY e "dog">]>')
+    write_voc(
+        tmp_path, [voc_object(1, 1, 5, 5, name="&e;")], prologue='<!DOCTYPE a [<!ENTITY e "dog">]>'
+    )
     assert "entities" in rotbench.fails("occupancy", tmp_path)
 
 

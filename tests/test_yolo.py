@@ -21,7 +21,7 @@ LAYOUTS = {
         "valid/labels/a.txt": ROWS,
     },
     "ultralytics": {
-        "set.yml": "path: ../elsewhere\ntrain: images/train\nval: images/val\nnames:\n  1: b\n  0: no",
+        "set.yml": "path: ../old\ntrain: images/train\nval: images/val\nnames:\n  1: b\n  0: no",
         "images/train/a.jpg": None,
         "images/val/a.jpg": None,
         "labels/val/a.txt": ROWS,
@@ -38,7 +38,12 @@ LAYOUTS = {
         "obj_train_data/a.jpg": None,
         "obj_train_data/a.txt": ROWS,
     },
-    "label studio": {"classes.txt": "no\nb", "notes.json": "{}", "images/a.jpg": None, "labels/a.txt": ROWS},
+    "label studio": {
+        "classes.txt": "no\nb",
+        "notes.json": "{}",
+        "images/a.jpg": None,
+        "labels/a.txt": ROWS,
+    },
     "labelimg": {"classes.txt": "no\r\nb\r\n", "a.b.jpg": None, "a.b.txt": ROWS},
 }
 

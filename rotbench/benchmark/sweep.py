@@ -32,7 +32,7 @@ class _Setup:
 
     index: int
     views: Views
-    shots: list[tuple[int, int, float]]
+    shots: list[tuple[int, int, int]]
     """Row, place among the image's angles, and quarter turn."""
 
 

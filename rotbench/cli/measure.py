@@ -41,7 +41,8 @@ def _class_map(context: click.Context, option: click.Parameter, text: str | None
 @click.option(
     "--method",
     "methods",
-    help="Any of vanilla, ttaN, oursN, oursN@R, oursN+ttaM and steer, joined by commas.  [default: a trained folder's own, else vanilla,tta4]",
+    help="Any of vanilla, ttaN, oursN, oursN@R, oursN+ttaM and steer, joined by commas.  "
+    "[default: a trained folder's own, else vanilla,tta4]",
 )
 @options.angles("0:360:15")
 @options.rotation(boxes=None)
@@ -84,8 +85,8 @@ def evaluate(
         from rotbench.jobs.tune import tune_and_evaluate
 
         training = load_dataset(source, images=images, limit=limit, prefer=("train", "trainval"))
-        extra = {"weights": weights, "epochs": epochs}
-        _show(tune_and_evaluate(training, dataset, models, methods, angle_set, **extra, **settings))
+        settings |= {"weights": weights, "epochs": epochs}
+        _show(tune_and_evaluate(training, dataset, models, methods, angle_set, **settings))
     else:
         detectors = load_detectors(models, weights, settings["device"])
         _show(evaluate(dataset, detectors, methods, angle_set, **settings))

@@ -229,8 +229,9 @@ def _category_ids(dataset: Dataset) -> list[int]:
 
 def _image_record(sample: Sample) -> dict[str, Any]:
     width, height = sample.size
-    record = {"id": sample.id, "file_name": sample.path.name, "width": width, "height": height}
-    record |= sample.extra
+    record: dict[str, Any] = {"id": sample.id, "file_name": sample.path.name}
+    record |= {"width": width, "height": height}
+    record |= {key: value for key, value in sample.extra.items() if key not in record}
     if sample.angle is not None:
         record |= {"angle": sample.angle, "source_id": sample.source_id}
     return record
@@ -250,7 +251,7 @@ def _object_record(
         "segmentation": instance.mask
         if isinstance(instance.mask, dict)
         else [piece.round(3).ravel().tolist() for piece in instance.mask or []],
-        **instance.extra,
+        **{key: value for key, value in instance.extra.items() if key not in _OBJECT_KEYS},
         "source_id": instance.id,
     }
     if instance.difficult:

@@ -9,6 +9,7 @@ from rotbench.datasets.layout import folded, parts_of
 from rotbench.errors import RotbenchError, raise_together, some
 from rotbench.files import read_lines
 
+_Rolls = dict[tuple[str, ...], float | None]
 _NAME_WORDS, _ANGLE_WORDS = ("file", "image", "name", "path"), ("angle", "roll")
 
 
@@ -30,7 +31,7 @@ def rolls_of(images: Sequence[Path], angle: str) -> list[float]:
     return [roll for roll in found.values() if roll is not None]
 
 
-def _read(path: Path) -> dict[tuple[str, ...], float | None]:
+def _read(path: Path) -> _Rolls:
     """The roll for each path and, unless that is ambiguous, for each tail of it."""
     lines = read_lines(path)
     delimiter = max(",;\t"[::-1], key=lambda mark: sum(mark in line for line in lines))
@@ -40,13 +41,22 @@ def _read(path: Path) -> dict[tuple[str, ...], float | None]:
         raise RotbenchError(f"{path}: not a CSV file: {error}") from None
     rows = [(line, row) for line, row in enumerate(table, 1) if any(cell.strip() for cell in row)]
     first, name_column, angle_column = _find_header(path, [row for _, row in rows])
-    problems, whole, tails = parsing.Problems(), {}, {}
+    problems = parsing.Problems()
+    whole: _Rolls = {}
+    tails: _Rolls = {}
     for line, row in rows[first:]:
         with problems.at(path, f"line {line}"):
-            if len(row) <= max(name_column, angle_column) or any(row[len(rows[max(first - 1, 0)][1]) :]):
+            if len(row) <= max(name_column, angle_column) or any(
+                row[len(rows[max(first - 1, 0)][1]) :]
+            ):
                 raise RotbenchError(f"expected a file name and one angle, got {row!r:.60}")
-            text = row[angle_column].replace("\u2212", "-").replace(",", ".").strip().removesuffix("°")
-            roll, steps = parsing.number(text, "angle"), tuple(map(folded, parts_of(row[name_column])))
+            text = (
+                row[angle_column].replace("\u2212", "-").replace(",", ".").strip().removesuffix("°")
+            )
+            roll, steps = (
+                parsing.number(text, "angle"),
+                tuple(map(folded, parts_of(row[name_column]))),
+            )
             if whole.setdefault(steps, roll) != roll:
                 raise RotbenchError(f"{row[name_column]} has two angles")
             for tail in (steps[start:] for start in range(1, len(steps))):

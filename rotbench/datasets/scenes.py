@@ -6,6 +6,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 import shapely
+from shapely.affinity import affine_transform
 
 from rotbench.datasets import coco
 from rotbench.datasets.records import Category, Dataset, Instance, Sample
@@ -56,14 +57,14 @@ def write_scenes(out: Path, counts: dict[str, int], seed: int = 0) -> None:
 
 
 def draw_scene(random: np.random.Generator) -> tuple[np.ndarray, list[Instance]]:
-    image, instances, taken = _backdrop(random), [], shapely.Polygon()
+    image, taken = _backdrop(random), shapely.Polygon()
+    instances: list[Instance] = []
     for _ in range(12):
         category, radius = int(random.integers(len(_SHAPES))), random.uniform(18, 32)
         centre = random.uniform(radius, np.subtract(SIZE, radius))
         stretch = radius * np.array([random.uniform(0.8, 1) * random.choice([-1, 1]), 1])
-        parts = shapely.transform(
-            list(_SHAPES.values())[category], lambda xy: xy * stretch + centre
-        )  # noqa: B023
+        placing = [stretch[0], 0, 0, stretch[1], *centre]
+        parts = [affine_transform(part, placing) for part in list(_SHAPES.values())[category]]
         whole = shapely.union_all(parts)
         if whole.envelope.intersects(taken):
             continue

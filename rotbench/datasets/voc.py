@@ -54,8 +54,8 @@ def find(source: Path, files: list[Path], images: Path | None) -> Splits:
         )
     groups = {split: paths for split, paths in groups.items() if paths}
     for path in [] if groups else found:
-        split = split_of_folders(path.relative_to(root).parts[:-1])
-        groups.setdefault(split or "all", []).append(path)
+        split = split_of_folders(path.relative_to(root).parts[:-1]) or "all"
+        groups.setdefault(split, []).append(path)
     return {split: partial(_read, source, paths, images) for split, paths in groups.items()}
 
 

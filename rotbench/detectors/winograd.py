@@ -14,7 +14,7 @@ _TILE, _PATCH = 4, 6
 _KERNEL = (
     torch.tensor([[6.0, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
 )
-_2, _4, _5, _8 = np.float32([2, 4, 5, 8])
+_2, _4, _5, _8 = map(np.float32, (2, 4, 5, 8))
 
 
 def suits(conv: torch.nn.Conv2d) -> bool:

@@ -26,7 +26,9 @@ def calibrate(
     paths = find_images([folder])
     paths = [paths[index] for index in np.random.default_rng(seed).permutation(len(paths))[:limit]]
     if len(paths) < _FEWEST_IMAGES:
-        raise RotbenchError(f"{folder}: expected at least {_FEWEST_IMAGES} images, got {len(paths)}")
+        raise RotbenchError(
+            f"{folder}: expected at least {_FEWEST_IMAGES} images, got {len(paths)}"
+        )
     copies = min(max(1, _EXAMPLES // len(paths)), _MOST_COPIES)
     examples = make_examples([(path, copies) for path in paths], seed, device)
     is_held, shipped = examples.photos % 5 == 0, Probe.load()

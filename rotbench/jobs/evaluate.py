@@ -81,8 +81,10 @@ def evaluate(
     settings |= {"size": size, "tta_boxes": tta_boxes, "max_detections": max_detections}
     settings |= {"class_map": class_map, "bin": bin_width, "probe": probe and file_hash(probe)}
     settings["models"] = _describe(rows)
-    settings["device"] = next((row.detector.device for row in rows if row.detector.device), "cpu")
-    identity = dataset.identity(), settings | {"device": settings["device"].partition(":")[0]}
+    # The kind of device alone, since each process of a run has its own.
+    devices = (row.detector.device.partition(":")[0] for row in rows if row.detector.device)
+    settings["device"] = next(devices, "cpu")
+    identity = dataset.identity(), settings
     out = Path(out or f"runs/eval-{fingerprint(identity)[:8]}")
     is_hashed = not any(isinstance(row.detector, CallableDetector) for row in rows)
     if is_hashed and is_finished(out, identity):
@@ -116,13 +118,13 @@ def _cautions(rows: list[Robust], dataset: Dataset) -> list[str]:
         if row.is_untuned:
             pooling = row.spec.pooling_name
             cautions.append(
-                f"{row.name} was not trained for {pooling}, so {row.method_name} is not the paper's "
-                f"method and will score poorly. Add --tune, or run `rotbench train --method {pooling}`."
+                f"{row.name} was not trained for {pooling}, so {row.method_name} is not the "
+                f"paper's method and will score poorly. "
+                f"Add --tune, or run `rotbench train --method {pooling}`."
             )
         elif row.lacks_its_pooling:
-            cautions.append(
-                f"{row.name} was trained for {row.detector.trained_for}, which {row.method_name} leaves out."
-            )
+            trained_for = row.detector.trained_for
+            cautions.append(f"{row.name} was trained for {trained_for}, not {row.method_name}.")
         if row.detector.resizes_itself:
             cautions.append(
                 f"The scale is {row.name}'s own: if it resizes its input, "

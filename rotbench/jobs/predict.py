@@ -43,16 +43,26 @@ def predict(
     detector.max_detections = max_detections
     detect = robust(detector, method, **options)
     if angle is not None and detect.method_name != "steer":
-        raise RotbenchError(f"--angle is for --method steer; {detect.method_name} has no use for it")
+        raise RotbenchError(
+            f"--angle is for --method steer; {detect.method_name} has no use for it"
+        )
     if rotation_map and detect.method_name not in acf.METHODS:
         raise RotbenchError("--rotation-map is for ACF models")
-    run = [(path, file_stamp(path)) for path in paths], detector.weights_hash, method, rolls, options
+    run = (
+        [(path, file_stamp(path)) for path in paths],
+        detector.weights_hash,
+        method,
+        rolls,
+        options,
+    )
     out = out or Path(f"runs/predict-{fingerprint(run)[:8]}")
 
     with output_folder(out, "predict", sources=[*inputs, Path(model)]) as output:
         records = []
         images = progress(ahead(read_image, paths), len(paths), "predict")
-        for path, name, roll, image in zip(paths, _picture_names(paths), rolls, images, strict=True):
+        for path, name, roll, image in zip(
+            paths, _picture_names(paths), rolls, images, strict=True
+        ):
             outcome = detect.run(image, roll)
             shown = outcome.detections[outcome.detections.scores >= draw_above]
             picture = draw_boxes(image, shown.xyxy, shown.class_names, shown.scores)
@@ -83,7 +93,12 @@ def _record(path: Path, picture: str, image: np.ndarray, outcome: Outcome) -> di
         {"class": name, "score": round(score, 5), "xyxy": box}
         | ({} if found.angles is None else {"angle": float(found.angles[index])})
         for index, (name, score, box) in enumerate(
-            zip(found.class_names.tolist(), found.scores.tolist(), found.xyxy.round(2).tolist(), strict=True)
+            zip(
+                found.class_names.tolist(),
+                found.scores.tolist(),
+                found.xyxy.round(2).tolist(),
+                strict=True,
+            )
         )
     ]
     return {

@@ -21,7 +21,7 @@ _MARK = {"rotbench_probe": "1"}
 _NEAR = 20
 
 _phases = np.radians(ANGLES + 90 * np.arange(4)[:, None])[:, None] * _HARMONICS[:, None]
-BASIS = (np.concatenate([np.cos(_phases), np.sin(_phases)], axis=1) / np.tile(_HARMONICS, 2)[:, None])
+BASIS = np.concatenate([np.cos(_phases), np.sin(_phases)], axis=1) / np.tile(_HARMONICS, 2)[:, None]
 """Each turn's Fourier series over the image's angle, as (turn, coefficient, angle). The turns
 share their weights, so a quarter turn of the image moves the answer by exactly 90 degrees."""
 

@@ -96,7 +96,7 @@ def robust(
     if result.is_untuned:
         pooling = result.spec.pooling_name
         raise RotbenchError(
-            f"{detector.name} was not trained for {pooling}, and pooling would ruin it: run "
-            f"`rotbench train SOURCE --model {detector.name} --method {pooling} --out DIR`, or use steer"
+            f"{detector.name} was not trained for {pooling}, and pooling would ruin it: use steer, "
+            f"or run `rotbench train SOURCE --model MODEL --method {pooling} --out DIR`"
         )
     return result

@@ -41,7 +41,8 @@ class MethodSpec:
             return cls(name)
         if not name or not (parts := _GRAMMAR.fullmatch(name)):
             raise RotbenchError(
-                f"--method: expected vanilla, ttaN, oursN, oursN@R, oursN+ttaM or steer, got {name!r}"
+                f"--method: expected vanilla, ttaN, oursN, oursN@R, oursN+ttaM or steer, "
+                f"got {name!r}"
             )
         count, views = int(parts["count"] or 1), int(parts["tta"] or 1)
         reach = float(parts["reach"] or 180)

@@ -72,13 +72,17 @@ def set_course(probabilities: np.ndarray, tuning: Tuning) -> Course:
     }
     is_worthwhile = confidence >= tuning.least_confidence and len(quarters) < _MOST_PASSES
     is_level = abs(signed(angle - 90 * nearest)) <= tuning.level_within
-    return Course(angle, quarters, normalise(-round(angle)) if is_worthwhile and not is_level else None)
+    return Course(
+        angle, quarters, normalise(-round(angle)) if is_worthwhile and not is_level else None
+    )
 
 
 def known_course(angle: float, tuning: Tuning) -> Course:
     nearest = 90 * round(angle / 90)
     is_level = abs(angle - nearest) <= tuning.level_within
-    return Course(normalise(angle), {normalise(-nearest): 1.0}, None if is_level else normalise(-angle))
+    return Course(
+        normalise(angle), {normalise(-nearest): 1.0}, None if is_level else normalise(-angle)
+    )
 
 
 def combine(course: Course, look: Callable[[float], Detections], tuning: Tuning) -> Detections:
@@ -108,7 +112,9 @@ class Steer(Method):
         self.tuning = Tuning()
 
     def _describe(self, views: Views) -> np.ndarray:
-        return orientation.describe(orientation.scene_square(views.pixels, views.outline), self.device)
+        return orientation.describe(
+            orientation.scene_square(views.pixels, views.outline), self.device
+        )
 
     def _course(self, shot: Shot) -> Course:
         if shot.known_angle is not None:
@@ -118,7 +124,9 @@ class Steer(Method):
 
     def plan(self, shot: Shot) -> list[Request]:
         course = self._course(shot)
-        return [shot.request(turn) for turn in (*course.quarters, course.upright) if turn is not None]
+        return [
+            shot.request(turn) for turn in (*course.quarters, course.upright) if turn is not None
+        ]
 
     def run(self, shot: Shot) -> Outcome:
         course = self._course(shot)

@@ -27,7 +27,7 @@ def content_outline(image: np.ndarray) -> np.ndarray:
 
 
 class Views:
-    """An image at the detector's scale. Views a quarter turn apart are exact turns of each other."""
+    """An image at the detector's scale. Views 90 degrees apart are exact turns of each other."""
 
     def __init__(self, image: np.ndarray, scale: float = 1.0) -> None:
         self.original_size = size_of(image)

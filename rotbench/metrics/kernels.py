@@ -48,15 +48,17 @@ def match(
                 # Rounding must not decide an overlap that is exactly at the threshold.
                 if ious[item] < threshold - 1e-12:
                     continue
-                if is_voc:
-                    if best < 0 or ious[item] > ious[best]:
-                        best = item
-                elif crowd[item] or not taken[item, level]:
+                if not is_voc and taken[item, level] and not crowd[item]:
+                    continue
+                if best < 0:
+                    best = item
+                elif is_voc:
+                    best = item if ious[item] > ious[best] else best
+                elif truth_ignored[item] != truth_ignored[best]:
                     # COCO prefers any object that counts to any that does not.
-                    if best < 0 or truth_ignored[item] < truth_ignored[best]:
-                        best = item
-                    elif truth_ignored[item] == truth_ignored[best] and ious[item] >= ious[best]:
-                        best = item
+                    best = best if truth_ignored[item] else item
+                elif ious[item] >= ious[best]:
+                    best = item
             if best < 0:
                 outcomes[row, level] = IGNORED if found_ignored[row] else FALSE
             elif truth_ignored[best]:

@@ -97,4 +97,5 @@ def _plain(point: Point) -> dict[str, Any]:
 
 
 def _point(plain: dict[str, Any]) -> Point:
-    return Point(**plain | {name: np.array(plain[name], float) for name in _ARRAYS})
+    arrays = (np.array(plain[name], float) for name in _ARRAYS)
+    return Point(plain["angle"], plain["images"], *arrays)

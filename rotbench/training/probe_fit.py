@@ -37,7 +37,9 @@ class Examples:
         return type(self)(self.features[rows], self.angles[rows], self.photos[rows])
 
 
-def make_examples(photos: Sequence[tuple[Path, int]], seed: int = 0, device: str | None = None) -> Examples:
+def make_examples(
+    photos: Sequence[tuple[Path, int]], seed: int = 0, device: str | None = None
+) -> Examples:
     """So many turned copies of each photo. Copies after the first are also cropped and mirrored."""
 
     def squares(number: int) -> list[tuple[np.ndarray, float, int]]:
@@ -49,7 +51,9 @@ def make_examples(photos: Sequence[tuple[Path, int]], seed: int = 0, device: str
         for copy in range(copies):
             angle, part = random.uniform(0, 360), _varied(image, copy, random)
             turned = Rotation.of(angle, size_of(part)).image(part)
-            results.append((orientation.scene_square(turned, content_outline(turned)), angle, number))
+            results.append(
+                (orientation.scene_square(turned, content_outline(turned)), angle, number)
+            )
         return results
 
     # Filled in place: small arrays kept among the encoder's large ones fragment the heap.
@@ -88,7 +92,9 @@ def fit(examples: Examples, prior: Probe | None = None) -> Probe:
 
 
 def _labels(angles: np.ndarray) -> np.ndarray:
-    return softmax(np.cos(np.radians(ANGLES - angles[:, None])) / np.radians(_LABEL_SPREAD) ** 2, axis=1)
+    return softmax(
+        np.cos(np.radians(ANGLES - angles[:, None])) / np.radians(_LABEL_SPREAD) ** 2, axis=1
+    )
 
 
 def _loss(logits: np.ndarray, labels: np.ndarray) -> float:
@@ -111,7 +117,9 @@ def _solve(examples: Examples, penalty: float, prior: Probe | None) -> Probe:
 
     zeros = np.zeros(len(spread) * BASIS.shape[1])
     solved = minimize(objective, zeros, jac=True, method="L-BFGS-B", options={"maxiter": 40}).x
-    return Probe(solved.reshape(len(spread), -1) / spread[:, None] + (prior.weights if prior else 0))
+    return Probe(
+        solved.reshape(len(spread), -1) / spread[:, None] + (prior.weights if prior else 0)
+    )
 
 
 def error_summary(errors: np.ndarray) -> dict[str, float]:

@@ -11,7 +11,7 @@ _DEFAULT_STEPS = 1500
 
 @dataclass(frozen=True)
 class Recipe:
-    """`default` converges on a few hundred images; `1x` is the paper's. None picks the recipe's own."""
+    """`default` converges on a few hundred images; `1x` is the paper's."""
 
     name: str = "default"
     epochs: int | None = None

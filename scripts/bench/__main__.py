@@ -32,7 +32,9 @@ def main(groups: tuple[str, ...], data: Path) -> None:
         with tempfile.TemporaryDirectory() as work:
             for case in cases(group, data, Path(work)):
                 rows.append(compare(case))
-                click.echo(f"{case.work}, {case.input}: {rows[-1]['ratio']}x {case.against}", err=True)
+                click.echo(
+                    f"{case.work}, {case.input}: {rows[-1]['ratio']}x {case.against}", err=True
+                )
     print(as_text(rows, left=3))
     if any("FAILS" in row["check"] for row in rows):
         raise SystemExit("rotbench and a peer disagree")

@@ -56,7 +56,8 @@ def albumentations_dataset(source: Path):
         cv2.imwrite(str(out / f"{image['id']}.jpg"), turned["image"], QUALITY)
         rles = [coco_mask.encode(np.asfortranarray(mask)) for mask in turned.get("masks", [])]
         return [
-            item | {"bbox": coco_mask.toBbox(rle).tolist(), "area": int(coco_mask.area(rle))}
+            item
+            | {"bbox": coco_mask.toBbox(rle).tolist(), "area": int(coco_mask.area(rle))}
             | {"segmentation": rle | {"counts": rle["counts"].decode()}}
             for item, rle in zip(objects, rles, strict=True)
         ]
@@ -64,7 +65,11 @@ def albumentations_dataset(source: Path):
     def work():
         coco, out = quiet_coco(source), Path(tempfile.mkdtemp(dir=source.parent.parent))
         # Processes, because pycocotools holds the interpreter's lock.
-        objects = [item for part in in_processes(partial(turn, coco, out), coco.dataset["images"]) for item in part]
+        objects = [
+            item
+            for part in in_processes(partial(turn, coco, out), coco.dataset["images"])
+            for item in part
+        ]
         (out / "annotations.json").write_text(json.dumps(coco.dataset | {"annotations": objects}))
         return {"boxes": {o["id"]: np.add(o["bbox"], [0, 0, *o["bbox"][:2]]) for o in objects}}
 
@@ -88,7 +93,9 @@ def pixels_alone(source: Path):
     cv2.setNumThreads(0)
 
     def turn(out: Path, image: dict) -> tuple[int, int]:
-        rotation = rotbench.Rotation.of(random_angle(0, image["id"]), (image["width"], image["height"]))
+        rotation = rotbench.Rotation.of(
+            random_angle(0, image["id"]), (image["width"], image["height"])
+        )
         turned = cv2.warpAffine(cv2.imread(image["file_name"]), rotation.matrix, rotation.size)
         cv2.imwrite(str(out / f"{image['id']}.jpg"), turned, QUALITY)
         return turned.shape[1::-1]
@@ -113,9 +120,13 @@ def make_dataset(data: Path, work: Path) -> Iterator[Comparison]:
         ours, label = partial(our_dataset, source), f"{images} images, {name}"
         command = "make-dataset", source, work / f"made-{scale}"
         peer = partial(albumentations_dataset, source)
-        yield Comparison("make-dataset", label, "albumentations", ours, peer, median_pixels_apart, 2, command)
+        yield Comparison(
+            "make-dataset", label, "albumentations", ours, peer, median_pixels_apart, 2, command
+        )
         floor = partial(pixels_alone, source)
-        yield Comparison("make-dataset", label, "decode, warp, encode", ours, floor, median_pixels_apart, 0)
+        yield Comparison(
+            "make-dataset", label, "decode, warp, encode", ours, floor, median_pixels_apart, 0
+        )
 
 
 def our_score(source: Path, found: Path):
@@ -143,7 +154,15 @@ def score(data: Path, work: Path) -> Iterator[Comparison]:
         source = inputs.repeated(data, work / f"scored-{images}", images)
         files = source, inputs.detections_for(source)
         sides = partial(our_score, *files), partial(pycocotools_score, *files)
-        yield Comparison("score", f"{images} images", "pycocotools", *sides, largest_difference, 1e-6, ("score", *files))
+        yield Comparison(
+            "score",
+            f"{images} images",
+            "pycocotools",
+            *sides,
+            largest_difference,
+            1e-6,
+            ("score", *files),
+        )
 
 
 def our_occupancy(source: Path):
@@ -155,7 +174,9 @@ def opencv_occupancy(source: Path):
     def shares(coco: COCO, item: dict) -> list[float]:
         mask = coco.annToMask(item)
         rotations = (rotbench.Rotation.of(angle, mask.shape[::-1]) for angle in OCCUPANCY_ANGLES)
-        turned = (cv2.warpAffine(mask, r.matrix, r.size, flags=cv2.INTER_NEAREST) for r in rotations)
+        turned = (
+            cv2.warpAffine(mask, r.matrix, r.size, flags=cv2.INTER_NEAREST) for r in rotations
+        )
         return [cv2.countNonZero(m) / max(1, np.prod(cv2.boundingRect(m)[2:])) for m in turned]
 
     def work():
@@ -172,4 +193,12 @@ def occupancy(data: Path, work: Path) -> Iterator[Comparison]:
         sides = partial(our_occupancy, source), partial(opencv_occupancy, source)
         command = "occupancy", source, "--out", work / f"occupancy-{images}"
         # Pixels round a small object's box outwards or inwards, so the two never agree exactly.
-        yield Comparison("occupancy, 72 angles", f"{images} images", "OpenCV masks", *sides, largest_difference, 0.05, command)
+        yield Comparison(
+            "occupancy, 72 angles",
+            f"{images} images",
+            "OpenCV masks",
+            *sides,
+            largest_difference,
+            0.05,
+            command,
+        )

@@ -21,7 +21,9 @@ class PooledBackbone(nn.Module):
             return self.backbone(pixels)
         height, width = pixels.shape[2:]
         # Margins of whole cells, so that the image can be cut out of each map again.
-        top, left = (32 * math.ceil((math.hypot(height, width) - side) / 64) for side in (height, width))
+        top, left = (
+            32 * math.ceil((math.hypot(height, width) - side) / 64) for side in (height, width)
+        )
         padded, pooled = nn.functional.pad(pixels, (left, left, top, top)), None
         for step in range(self.views):
             angle = 360 * step / self.views

@@ -48,7 +48,9 @@ def _apart(side: Side) -> tuple[float, float, Any]:
 
 def _command_seconds(arguments: Sequence[object]) -> float:
     start = time.perf_counter()
-    subprocess.run([sys.executable, "-m", "rotbench", *map(str, arguments)], check=True, capture_output=True)
+    subprocess.run(
+        [sys.executable, "-m", "rotbench", *map(str, arguments)], check=True, capture_output=True
+    )
     return time.perf_counter() - start
 
 
@@ -56,6 +58,7 @@ def compare(case: Comparison) -> dict[str, Any]:
     ours, our_memory, our_result = _apart(case.ours)
     peer, peer_memory, peer_result = _apart(case.peer)
     disagreement = case.disagreement(our_result, peer_result)
+    verdict = "<=" if disagreement <= case.tolerance else "FAILS"
     return {
         "work": case.work,
         "input": case.input,
@@ -66,5 +69,5 @@ def compare(case: Comparison) -> dict[str, Any]:
         "command s": f"{_command_seconds(case.command):.3g}" if case.command else "",
         "peer MB": round(peer_memory),
         "API MB": round(our_memory),
-        "check": f"{disagreement:.1g} {'<=' if disagreement <= case.tolerance else 'FAILS'} {case.tolerance:g}",
+        "check": f"{disagreement:.1g} {verdict} {case.tolerance:g}",
     }

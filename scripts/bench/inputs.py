@@ -13,7 +13,9 @@ def _document(data: Path, images: int) -> dict:
     dataset = load_dataset(data / "coco", limit=images)
     document = json.loads(dataset.source.read_text())
     paths = {sample.id: sample.path.resolve() for sample in dataset.samples}
-    document["images"] = [i | {"file_name": str(paths[i["id"]])} for i in document["images"] if i["id"] in paths]
+    document["images"] = [
+        i | {"file_name": str(paths[i["id"]])} for i in document["images"] if i["id"] in paths
+    ]
     document["annotations"] = [a for a in document["annotations"] if a["image_id"] in paths]
     return document
 
@@ -31,11 +33,20 @@ def resized(data: Path, folder: Path, images: int, scale: float) -> Path:
         folder.mkdir(parents=True)
         for image in document["images"]:
             pixels = cv2.resize(cv2.imread(image["file_name"]), None, fx=scale, fy=scale)
-            image |= {"file_name": str(folder / f"{image['id']}.jpg"), "width": pixels.shape[1], "height": pixels.shape[0]}
+            image |= {
+                "file_name": str(folder / f"{image['id']}.jpg"),
+                "width": pixels.shape[1],
+                "height": pixels.shape[0],
+            }
             cv2.imwrite(image["file_name"], pixels)
         document["annotations"] = [
-            item | {"bbox": np.multiply(item["bbox"], scale).tolist()}
-            | {"segmentation": [np.multiply(piece, scale).tolist() for piece in item["segmentation"]]}
+            item
+            | {"bbox": np.multiply(item["bbox"], scale).tolist()}
+            | {
+                "segmentation": [
+                    np.multiply(piece, scale).tolist() for piece in item["segmentation"]
+                ]
+            }
             for item in document["annotations"]
             if not item["iscrowd"]
         ]
@@ -53,7 +64,9 @@ def repeated(data: Path, folder: Path, images: int) -> Path:
         original = originals[id_ % len(originals)]
         document["images"].append(original | {"id": id_})
         for item in objects.get(original["id"], []):
-            document["annotations"].append(item | {"id": len(document["annotations"]) + 1, "image_id": id_})
+            document["annotations"].append(
+                item | {"id": len(document["annotations"]) + 1, "image_id": id_}
+            )
     return _write(folder / "annotations.json", document)
 
 
@@ -63,8 +76,14 @@ def detections_for(source: Path) -> Path:
     for sample in (sample for sample in dataset.samples if sample.instances):
         for item in random.choice(sample.instances, 100):
             sides = item.box[2:] - item.box[:2]
-            box = np.abs(np.append(item.box[:2], sides) + random.normal(0, 0.15, 4) * np.tile(sides, 2))
-            category = item.category if random.random() < 2 / 3 else random.integers(len(dataset.categories))
+            box = np.abs(
+                np.append(item.box[:2], sides) + random.normal(0, 0.15, 4) * np.tile(sides, 2)
+            )
+            category = (
+                item.category
+                if random.random() < 2 / 3
+                else random.integers(len(dataset.categories))
+            )
             results.append(
                 {"image_id": sample.id, "category_id": dataset.categories[category].id}
                 | {"bbox": box.round(2).tolist(), "score": round(random.random(), 5)}

@@ -39,7 +39,9 @@ def stock_model(name: str):
         torch.manual_seed(0)
         model = models.detection.fasterrcnn_resnet50_fpn(weights_backbone=None)
         pretrained = timm.create_model("resnet50.tv_in1k", pretrained=True).state_dict()
-        model.backbone.body.load_state_dict({k: v for k, v in pretrained.items() if not k.startswith("fc.")})
+        model.backbone.body.load_state_dict(
+            {k: v for k, v in pretrained.items() if not k.startswith("fc.")}
+        )
         model.transform.resize = lambda image, target: (image, target)
     torch.set_grad_enabled(False)
     return model.eval().to(choose_device())
@@ -72,7 +74,9 @@ def direct_features(data: Path):
     network(as_tensor(image[:256, :256])[None])
     network.body = direct.PooledBackbone(network.body)
     network.body.views = 16
-    return lambda: [m.cpu().numpy() for m in network(normalize(as_tensor(image), MEAN, STD)[None]).values()]
+    return lambda: [
+        m.cpu().numpy() for m in network(normalize(as_tensor(image), MEAN, STD)[None]).values()
+    ]
 
 
 def cosine_distance(ours: list[np.ndarray], peer: list[np.ndarray]) -> float:
@@ -95,7 +99,9 @@ def our_sweep(name: str, data: Path, work: Path, size: int):
         sweep = Sweep(dataset, rows, staging, Path(tempfile.mkdtemp(dir=work)))
         sweep.run()
         [result] = sweep.results()
-        return [result.detections(shot, sweep.names).xyxy for shot in range(len(rows) * len(ANGLES))]
+        return [
+            result.detections(shot, sweep.names).xyxy for shot in range(len(rows) * len(ANGLES))
+        ]
 
     return run
 
@@ -120,7 +126,9 @@ def direct_sweep(name: str, data: Path, size: int):
             for angle in ANGLES:
                 turned = rotate(photo, angle, InterpolationMode.BILINEAR, expand=True)
                 pixels = resize(turned, [round(side * scale) for side in turned.shape[1:]])
-                boxes, scores, _ = direct.tta4(detect, pixels) if method == "tta4" else detect(pixels)
+                boxes, scores, _ = (
+                    direct.tta4(detect, pixels) if method == "tta4" else detect(pixels)
+                )
                 results.append(boxes[scores.argsort(descending=True)].cpu().numpy() / scale)
         return results
 
@@ -129,7 +137,7 @@ def direct_sweep(name: str, data: Path, size: int):
 
 
 def share_unmatched(ours: list[np.ndarray], peer: list[np.ndarray]) -> float:
-    """Under the worst method, how many of the peer's five best boxes none of ours overlaps by half."""
+    """The share of the peer's five best boxes that we lack, under the worst method."""
     missed = [
         (box_iou(theirs[:5], mine).max(axis=1, initial=0) < 0.5).mean()
         for mine, theirs in zip(ours, peer, strict=True)
@@ -139,4 +147,6 @@ def share_unmatched(ours: list[np.ndarray], peer: list[np.ndarray]) -> float:
 
 def sweep(name: str, data: Path, work: Path, size: int = 512) -> Iterator[Comparison]:
     sides = partial(our_sweep, name, data, work, size), partial(direct_sweep, name, data, size)
-    yield Comparison(f"sweep, {name}", f"1 image, size {size}", "direct", *sides, share_unmatched, 0.25)
+    yield Comparison(
+        f"sweep, {name}", f"1 image, size {size}", "direct", *sides, share_unmatched, 0.25
+    )

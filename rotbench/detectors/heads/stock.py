@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torchvision.models.detection import FCOS, FasterRCNN, RetinaNet
 from torchvision.models.detection.anchor_utils import AnchorGenerator
@@ -56,7 +57,7 @@ class StockRcnnHead(_StockHead):
     def loss(self, maps: Maps, sizes: list[Size], targets: list[Target]) -> Tensor:
         # Label 0 is Faster R-CNN's background.
         targets = [target | {"labels": target["labels"] + 1} for target in targets]
-        return sum(self._run(maps, sizes, targets)[1].values())
+        return _total(self._run(maps, sizes, targets)[1])
 
 
 class StockDenseHead(_StockHead):
@@ -81,7 +82,11 @@ class StockDenseHead(_StockHead):
     def loss(self, maps: Maps, sizes: list[Size], targets: list[Target]) -> Tensor:
         outputs, anchors, counts = self._run(maps, sizes)
         by_level = [counts] if isinstance(self.model, FCOS) else []
-        return sum(self.model.compute_loss(targets, outputs, anchors, *by_level).values())
+        return _total(self.model.compute_loss(targets, outputs, anchors, *by_level))
+
+
+def _total(losses: dict[str, Tensor]) -> Tensor:
+    return torch.stack(list(losses.values())).sum()
 
 
 def _placeholder(shape: HeadShape) -> nn.Module:

@@ -77,5 +77,5 @@ class Yolof(DenseHead):
 
 def _nearest(candidates: Tensor, boxes: Tensor) -> Tensor:
     """For each box, a column of the candidates that are closest in centre and size."""
-    centred = [ops.box_convert(part, "xyxy", "cxcywh") for part in (candidates, boxes)]
-    return torch.cdist(*centred, p=1).topk(_NEAREST, dim=0, largest=False).indices
+    candidates, boxes = (ops.box_convert(part, "xyxy", "cxcywh") for part in (candidates, boxes))
+    return torch.cdist(candidates, boxes, p=1).topk(_NEAREST, dim=0, largest=False).indices
