@@ -23,6 +23,12 @@ def read_bytes(path: Path, limit: int = MAX_TEXT_BYTES) -> bytes:
     return path.read_bytes()
 
 
+def opening_of(path: Path) -> bytes:
+    """Enough of a file to recognise it by, less the zeros that UTF-16 puts between letters."""
+    with path.open("rb") as file:
+        return file.read(2**20).replace(b"\0", b"")
+
+
 def read_lines(path: Path) -> list[str]:
     try:
         return [line.strip() for line in read_bytes(path).decode("utf-8-sig").splitlines()]

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
-from acf_measures import STAGES, Outcome
 
 from rotbench.acf import ANGLES
 from rotbench.report.style import figure, look
+from scripts.acf_measures import STAGES, Outcome
 
 
 def plot_precision_recall(path: Path, outcomes: Mapping[str, Outcome]) -> None:

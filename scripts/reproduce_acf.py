@@ -8,22 +8,6 @@ from typing import Any
 
 import click
 import cv2
-from acf_figures import (
-    plot_by_angle,
-    plot_orientation_response,
-    plot_precision_recall,
-    plot_time_split,
-)
-from acf_hog import hog_detector
-from acf_measures import (
-    BoundsSuppression,
-    Outcome,
-    View,
-    detect_views,
-    seconds_per_image,
-    spread_views,
-    time_split,
-)
 
 from rotbench.acf import METHODS
 from rotbench.acf.detector import AcfDetector
@@ -33,6 +17,22 @@ from rotbench.acf.training import examples_of, train_acf
 from rotbench.datasets import Dataset, load_dataset
 from rotbench.files import read_json, write_json, write_text
 from rotbench.report.tables import Row, as_text, write_csv
+from scripts.acf_figures import (
+    plot_by_angle,
+    plot_orientation_response,
+    plot_precision_recall,
+    plot_time_split,
+)
+from scripts.acf_hog import hog_detector
+from scripts.acf_measures import (
+    BoundsSuppression,
+    Outcome,
+    View,
+    detect_views,
+    seconds_per_image,
+    spread_views,
+    time_split,
+)
 
 HOG = "OpenCV HOG"
 SMART = METHODS[2:]

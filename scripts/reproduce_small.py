@@ -22,11 +22,11 @@ from rotbench.training.recipes import Recipe
 
 ROTATED = Staging(AngleSet(), boxes="corners")
 UPRIGHT = Staging(AngleSet.parse("0"), boxes="corners")
-# Chosen on the held-out tenth of the training images.
+# Chosen for vanilla on the held-out tenth of the training images, where 24 epochs do no better.
 SETTING = Training(
     "fcos:resnet18",
     ROTATED,
-    Recipe(epochs=16, learning_rate=2e-3),
+    Recipe(epochs=12, learning_rate=1e-3),
     HeadShape(width=64, depth=2, strides=(16, 32)),
     size=192,
 )

@@ -83,3 +83,12 @@ def test_masks_flags_and_parts_reach_torchvision(tmp_path, rotbench):
     assert item["part"]["bndbox"]["ymax"] == "90"
     written = Image.open(tmp_path / "out/VOCdevkit/VOC2007/SegmentationObject/a.png")
     assert np.array_equal(written, np.rot90(indices == 1))
+
+
+@pytest.mark.parametrize("listing", ["a\n", "\ufeffa \r\n\r\n", "A.jpg"])
+def test_split_lists_as_people_save_them(tmp_path, listing):
+    write_voc(tmp_path, [voc_object(1, 1, 5, 5)])
+    (tmp_path / "ImageSets" / "Main").mkdir(parents=True)
+    (tmp_path / "ImageSets" / "Main" / "default.txt").write_text(listing, "utf-8")
+    (tmp_path / "ImageSets" / "Main" / "dog_default.txt").write_text("a  1")
+    assert [sample.id for sample in load_dataset(tmp_path).samples] == ["a"]

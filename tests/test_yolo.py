@@ -73,3 +73,14 @@ def test_an_image_with_no_label_file_has_no_objects(tmp_path):
 )
 def test_faults(tmp_path, rotbench, files, cause):
     assert cause in rotbench.fails("occupancy", write(tmp_path, LAYOUTS["label studio"] | files))
+
+
+def test_images_that_lie_elsewhere(tmp_path):
+    write(tmp_path, {"set/classes.txt": "a\nb", "set/labels/val/a.txt": ROWS, "photos/a.jpg": None})
+    dataset = load_dataset(tmp_path / "set", images=tmp_path / "photos")
+    assert dataset.samples[0].boxes.round(6).tolist() == BOXES
+
+
+def test_stray_xml_does_not_make_it_voc(tmp_path):
+    files = LAYOUTS["label studio"] | {"images/a.jpg.aux.xml": "<PAMDataset/>"}
+    assert load_dataset(write(tmp_path, files)).format == "yolo"

@@ -12,7 +12,7 @@ from rotbench.datasets import parsing
 from rotbench.datasets.layout import ImageFinder, split_in, split_of_folders
 from rotbench.datasets.records import Category, Dataset, Instance, Notes, Sample, Splits
 from rotbench.errors import RotbenchError, raise_together, some
-from rotbench.files import read_json, write_json
+from rotbench.files import opening_of, read_json, write_json
 from rotbench.geometry import Rotation, Size, box_areas, masks
 from rotbench.geometry.boxes import bounds, outline
 from rotbench.images import shown_size
@@ -44,9 +44,9 @@ def find(source: Path, files: list[Path], images: Path | None) -> Splits:
 
 def _may_be_dataset(path: Path) -> bool:
     """Tell annotations from other JSON without parsing half a gigabyte."""
-    with path.open("rb") as file:
-        start = file.read(2**20).replace(b"\0", b"")
-    return b'"file_name"' in start or (b'"annotations"' in start and b'"category_id"' in start)
+    start = opening_of(path)
+    is_named_so = "annotations" in path.name.lower() or path.name.startswith("instances")
+    return is_named_so or b'"file_name"' in start or b'"annotations"' in start
 
 
 def _read(paths: list[Path], root: Path, split: str | None, images: Path | None) -> Dataset:
@@ -76,7 +76,8 @@ def _read(paths: list[Path], root: Path, split: str | None, images: Path | None)
     categories: dict[str, Category] = {}
     for position, record in enumerate(document["categories"]):
         with problems.at(path, f"categories[{position}]"):
-            category = Category(record["id"], str(record["name"]), _extra(record, {"id", "name"}))
+            name = parsing.class_name(record["name"])
+            category = Category(record["id"], name, _extra(record, {"id", "name"}))
             if categories.setdefault(parsing.id_key(category.id), category).name != category.name:
                 raise RotbenchError(f"the id {category.id} has two names")
     samples: dict[str, Sample] = {}

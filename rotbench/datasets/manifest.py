@@ -6,7 +6,7 @@ from typing import Any
 from rotbench.datasets import parsing
 from rotbench.datasets.records import Dataset
 from rotbench.errors import RotbenchError, raise_together
-from rotbench.files import read_json, write_json
+from rotbench.files import opening_of, read_json, write_json
 from rotbench.output import STATE, is_unfinished
 
 MANIFEST = "manifest.json"
@@ -36,17 +36,12 @@ def find_manifest(source: Path) -> dict[str, Any] | None:
     for folder in [source, *source.parents[:5]]:
         if (folder / STATE).is_dir() and is_unfinished(folder):
             raise RotbenchError(f"{folder}: unfinished; run the command that writes it again")
-        if (path := folder / MANIFEST).is_file() and _MARK.encode() in _start(path):
+        if (path := folder / MANIFEST).is_file() and _MARK.encode() in opening_of(path):
             manifest = read_json(path)
             if not isinstance(manifest, dict) or manifest.get(_MARK) != FORMAT_VERSION:
                 raise RotbenchError(f"{path}: not format {FORMAT_VERSION}; upgrade rotbench")
             return manifest
     return None
-
-
-def _start(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return file.read(2**12)
 
 
 def apply_manifest(manifest: dict[str, Any], dataset: Dataset) -> None:

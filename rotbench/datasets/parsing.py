@@ -68,6 +68,13 @@ def box(left: float, top: float, right: float, bottom: float) -> np.ndarray:
     return np.array([left, top, right, bottom], float)
 
 
+def class_name(value: Any) -> str:
+    name = "" if value is None else str(value).replace("\0", "").strip()
+    if not name:
+        raise RotbenchError("its class name is empty")
+    return name
+
+
 def id_key(value: Any) -> str:
     """What 7, 7.0 and "7" have in common."""
     if not isinstance(value, int | float | str):

@@ -11,13 +11,20 @@ from defusedxml import DefusedXmlException, ElementTree
 from PIL import Image
 
 from rotbench.datasets import parsing
-from rotbench.datasets.layout import ImageFinder, child, folded, split_in, split_of_folders
+from rotbench.datasets.layout import (
+    ImageFinder,
+    child,
+    folded,
+    parts_of,
+    split_in,
+    split_of_folders,
+)
 from rotbench.datasets.records import Category, Dataset, Instance, Notes, Sample, Splits
 from rotbench.errors import RotbenchError, raise_together
-from rotbench.files import MAX_NESTING, atomic, read_bytes, read_lines, walk, write_text
+from rotbench.files import MAX_NESTING, atomic, opening_of, read_bytes, read_lines, walk, write_text
 from rotbench.geometry import box_areas, box_iou, masks
 from rotbench.geometry.boxes import bounds
-from rotbench.images import opened, shown_size
+from rotbench.images import is_image, opened, shown_size
 
 CLASSES = (
     *("aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow"),
@@ -37,6 +44,8 @@ def find(source: Path, files: list[Path], images: Path | None) -> Splits:
         return {split: find(root, list(walk(root)), images)[split]}
     root = source if source.is_dir() else source.parent
     found = [path for path in files if path.suffix.lower() == ".xml"]
+    if source.is_dir() and not any(re.search(rb"<annotation\b", opening_of(p)) for p in found):
+        return {}
     lists = [
         path
         for path in files
@@ -48,7 +57,8 @@ def find(source: Path, files: list[Path], images: Path | None) -> Splits:
     by_name = {folded(str(path.with_suffix(""))): path for path in found}
     for listing in lists if found else []:
         folder = child(listing.parents[2], "Annotations")
-        names = dict.fromkeys(filter(None, read_lines(listing)))
+        entries = (Path(*parts_of(line)) for line in read_lines(listing) if line)
+        names = dict.fromkeys(name.with_suffix("") if is_image(name) else name for name in entries)
         groups.setdefault(split_in(listing.stem) or listing.stem, []).extend(
             by_name.get(folded(str(folder / name)), folder / f"{name}.xml") for name in names
         )
@@ -125,9 +135,7 @@ def _sample(tree: Element, path: Path, finder: ImageFinder) -> Sample:
 
 
 def _instance(element: Element, position: int, names: dict[str, int]) -> Instance:
-    name = (element.findtext("name") or "").strip()
-    if not name:
-        raise RotbenchError("it has no <name>")
+    name = parsing.class_name(element.findtext("name"))
     box, mask = _box(element), None
     # Roboflow writes an outline as <polygon><x1/><y1/>...
     outline = {point.tag: point.text for point in element.findall("polygon/*")}

@@ -1,5 +1,6 @@
 """YOLO's format: one text file an image, with a row for each box or polygon."""
 
+from collections import Counter
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -102,6 +103,11 @@ def _read(
     root = source if source.is_dir() else source.parent
     problems, notes, samples = parsing.Problems(), Notes(), []
     by_pairing = {_pairing(path, root): path for path in labels}
+    if images:
+        # Images that lie elsewhere have only their names in common with their labels.
+        uses = Counter(folded(path.stem) for path in labels)
+        by_name = {folded(path.stem): path for path in labels if uses[folded(path.stem)] == 1}
+        by_pairing = by_name | by_pairing
     stems_differ = len({path.stem for path in paths}) == len(paths)
     for path in paths:
         with problems.at(source):
@@ -121,6 +127,7 @@ def _read(
         for pairing, path in by_pairing.items()
         if pairing not in pictured and pairing.rpartition("/")[0] in folders
         if "labels" in path.relative_to(root).parts and path.name.lower() not in NAME_FILES
+        if not images
     ]
     raise_together(problems)
     categories = [Category(index, name) for index, name in enumerate(config["names"], 1)]

@@ -24,10 +24,10 @@ class FusedConv(nn.Module):
             gain = state["weight"] * (state["running_var"] + getattr(norm, "eps", 1e-5)).rsqrt()
             weight = weight * gain[:, None, None, None]
             self.bias = state["bias"] + (self.bias - state["running_mean"]) * gain
-        # Not prepacked: oneDNN's layout depends on the input's shape, and repacking is very slow.
         self.weight = weight.contiguous(memory_format=torch.channels_last)
         self.geometry: Any = conv.padding, conv.stride, conv.dilation, conv.groups
         self.relu = False
+        self._packed: dict[torch.Size | bytes, Tensor] = {}
         self.transformed = winograd.transform_weight(weight) if winograd.suits(conv) else None
 
     def forward(self, x: Tensor, shortcut: Tensor | None = None) -> Tensor:
@@ -47,9 +47,19 @@ class FusedConv(nn.Module):
         x = x if shortcut is None else x.add_(shortcut)
         return x.relu_() if self.relu else x
 
+    def _packed_for(self, shape: torch.Size) -> Tensor:
+        """oneDNN picks one of a few layouts by the input's shape, and is very slow on another."""
+        if shape not in self._packed:
+            packed = torch.ops.mkldnn._reorder_convolution_weight(
+                self.weight, *self.geometry, shape
+            )
+            layout = torch.ops.mkldnn._get_mkldnn_serialized_md(packed).numpy().tobytes()
+            self._packed[shape] = self._packed.setdefault(layout, packed)
+        return self._packed[shape]
+
     def _in_one_kernel(self, x: Tensor, shortcut: Tensor | None) -> Tensor:
         fused = torch.ops.mkldnn._convolution_pointwise
-        arguments = self.weight, self.bias, *self.geometry
+        arguments = self._packed_for(x.shape), self.bias, *self.geometry
         if shortcut is None:
             return fused(x, *arguments, "relu" if self.relu else "none", [], "")
         return fused.binary(

@@ -37,10 +37,10 @@ class Tuning:
     least_confidence: float = 0.5
     """Below this, the estimated upright view is not worth its pass."""
     agreement_iou: float = 0.5
-    agreement_power: float = 4.0
-    pull: float = 0.7
+    agreement_power: float = 8.0
+    pull: float = 0.85
     """How far a box moves towards the quarter turn's boxes that agree with it."""
-    support: float = 0.3
+    support: float = 0.15
     """How much of a score depends on a quarter turn finding the same thing."""
     unseen: float = 0.5
     """The factor on what only a quarter turn found."""
