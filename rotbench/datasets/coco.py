@@ -35,7 +35,7 @@ def find(source: Path, files: list[Path], images: Path | None) -> Splits:
     groups: dict[str, list[Path]] = {}
     for path in [path for path in found if not path.name.startswith(_OTHER_TASKS)] or found:
         split = split_of_folders([*path.relative_to(source).parts[:-1], path.stem])
-        groups.setdefault(split or path.stem, []).append(path)
+        groups.setdefault(split or ("all" if len(found) == 1 else path.stem), []).append(path)
     return {
         name: partial(_read, paths, source, split_in(name), images)
         for name, paths in groups.items()
@@ -46,7 +46,7 @@ def _may_be_dataset(path: Path) -> bool:
     """Tell annotations from other JSON without parsing half a gigabyte."""
     start = opening_of(path)
     is_named_so = "annotations" in path.name.lower() or path.name.startswith("instances")
-    return is_named_so or b'"file_name"' in start or b'"annotations"' in start
+    return is_named_so or b'"file_name"' in start or b'"iscrowd"' in start
 
 
 def _read(paths: list[Path], root: Path, split: str | None, images: Path | None) -> Dataset:
@@ -115,7 +115,8 @@ def _pack_polygons(record: dict[str, Any]) -> dict[str, Any]:
 
 def _extra(record: dict[str, Any], known: set[str]) -> dict[str, Any]:
     extra = {key: value for key, value in record.items() if key not in known}
-    parsing.check_nesting(extra)
+    if extra:
+        parsing.check_nesting(extra)
     return extra
 
 
@@ -180,9 +181,9 @@ def _mask(segmentation: Any, size: Size, notes: Notes) -> masks.Mask | None:
         if stated != rle["size"] or runs.sum() != size[0] * size[1] or runs.min() < 0:
             raise RotbenchError(f"its RLE mask does not fill the {size[0]} x {size[1]} image")
         return rle if runs[1::2].any() else None
+    # The sum of squares is the quickest way to find a NaN or a huge number.
     if not all(
-        isinstance(piece, np.ndarray) and np.abs(piece).sum() < parsing.MAX_MAGNITUDE
-        for piece in segmentation
+        isinstance(p, np.ndarray) and p.dot(p) < parsing.MAX_MAGNITUDE**2 for p in segmentation
     ):
         raise RotbenchError("segmentation: expected polygons of finite numbers, or an RLE mask")
     pieces = [piece.reshape(-1, 2) for piece in segmentation if len(piece) % 2 == 0]

@@ -1,5 +1,8 @@
 """From a folder or an annotation file to one split, whatever the format."""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from rotbench.datasets import coco, voc, yolo
@@ -36,13 +39,26 @@ def load_dataset(
     if name not in splits:
         wanted = f"no split {split!r}" if split else f"no {prefer[0]} split"
         raise RotbenchError(f"{source}: has {wanted}; choose --split from {some(list(splits))}")
-    dataset = splits[name]()
+    with _collector_paused():
+        dataset = splits[name]()
     if not dataset.samples:
         raise RotbenchError(f"{dataset.source}: lists no images")
     dataset.split, dataset.samples = name, dataset.samples[:limit]
     if manifest:
         apply_manifest(manifest, dataset)
     return dataset
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Reading makes millions of objects and no cycles, so looking for cycles is wasted."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def split_names(source: Path, images: Path | None = None) -> list[str]:

@@ -50,6 +50,8 @@ def numbers(values: Any, what: str, count: int) -> list[float]:
 
 
 def flag(value: Any, what: str) -> bool:
+    if not value:
+        return False
     text = str(value).strip().lower().removesuffix(".0")
     if text not in _FLAGS:
         raise RotbenchError(f"{what}: expected 0 or 1, got {value!r:.40}")
@@ -77,7 +79,9 @@ def class_name(value: Any) -> str:
 
 def id_key(value: Any) -> str:
     """What 7, 7.0 and "7" have in common."""
-    if not isinstance(value, int | float | str):
+    if type(value) is int:
+        return str(value)
+    if not isinstance(value, float | str):
         raise RotbenchError(f"expected a number or text as an id, got {value!r:.40}")
     return str(value).removesuffix(".0") if isinstance(value, float) else str(value).strip()
 
@@ -85,6 +89,6 @@ def id_key(value: Any) -> str:
 def check_nesting(value: Any, depth: int = 0) -> None:
     if depth > MAX_NESTING:
         raise RotbenchError(f"nested deeper than the limit of {MAX_NESTING}")
-    if isinstance(value, dict | list):
+    if isinstance(value, (dict, list)):
         for child in value.values() if isinstance(value, dict) else value:
             check_nesting(child, depth + 1)

@@ -1,9 +1,13 @@
 """Detections in files: COCO results, and folders of YOLO predictions."""
 
+import json
 from collections.abc import Sequence
+from itertools import chain
+from operator import attrgetter
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
+import msgspec
 import numpy as np
 
 from rotbench.datasets import parsing, yolo
@@ -12,7 +16,7 @@ from rotbench.datasets.names import match_classes
 from rotbench.datasets.records import Dataset
 from rotbench.detections import Detections
 from rotbench.errors import RotbenchError, raise_together, some
-from rotbench.files import read_json, read_lines, walk, write_json
+from rotbench.files import MAX_JSON_BYTES, read_bytes, read_json, read_lines, walk, write_json
 from rotbench.geometry.boxes import bounds
 
 
@@ -21,15 +25,26 @@ def read_results(path: Path, dataset: Dataset) -> list[Detections]:
     return _read_yolo(path, dataset) if path.is_dir() else _read_coco(path, dataset)
 
 
+class _Result(msgspec.Struct, gc=False):
+    image_id: int | float | str
+    category_id: int | float | str
+    bbox: tuple[float, float, float, float]
+    score: float
+
+
 def _read_coco(path: Path, dataset: Dataset) -> list[Detections]:
-    records = read_json(path)
-    if not isinstance(records, list):
-        raise RotbenchError(f"{path}: expected a list of COCO results; is this a dataset?")
+    content = read_bytes(path, MAX_JSON_BYTES)
     try:
-        images, categories, boxes, scores = _columns(records)
-    except (KeyError, TypeError, ValueError, OverflowError):
-        _name_faulty_records(path, records)
-        raise
+        text = content.decode(json.detect_encoding(content))
+        records = msgspec.json.decode(text, type=list[_Result], strict=False)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        _name_faults(path, str(error))
+    images, categories = ([*map(attrgetter(key), records)] for key in ("image_id", "category_id"))
+    boxes = np.fromiter(chain.from_iterable(r.bbox for r in records), float).reshape(-1, 4)
+    scores = np.array([record.score for record in records])
+    is_finite = (np.abs(np.column_stack([boxes, scores])) < parsing.MAX_MAGNITUDE).all()
+    if not is_finite or (boxes[:, 2:] < 0).any():
+        _name_faults(path, "expected finite scores and boxes")
     rows = _sample_indices(path, images, dataset)
     names = {parsing.id_key(category.id): category.name for category in dataset.categories}
     distinct = {id_: index for index, id_ in enumerate(dict.fromkeys(categories))}
@@ -53,28 +68,18 @@ def _read_coco(path: Path, dataset: Dataset) -> list[Detections]:
     ]
 
 
-def _columns(records: list[Any]) -> tuple[list[Any], list[Any], np.ndarray, np.ndarray]:
-    images = [record["image_id"] for record in records]
-    categories = [record["category_id"] for record in records]
-    boxes = np.array([record["bbox"] for record in records], float).reshape(len(records), 4)
-    scores = np.array([record["score"] for record in records], float).reshape(len(records))
-    for id_ in {*images, *categories}:
-        parsing.id_key(id_)
-    largest = np.max([np.abs(boxes).max(initial=0), np.abs(scores).max(initial=0)])
-    if not largest < parsing.MAX_MAGNITUDE or boxes[:, 2:].min(initial=0) < 0:
-        raise RotbenchError("expected finite scores and boxes")
-    return images, categories, boxes, scores
-
-
-def _name_faulty_records(path: Path, records: list[Any]) -> None:
-    """The slow pass, record by record, once the fast one has found that something is wrong."""
-    problems = parsing.Problems()
+def _name_faults(path: Path, cause: str) -> NoReturn:
+    """Go through a file that is known to be faulty, record by record, to say where."""
+    records, problems = read_json(path), parsing.Problems()
+    if not isinstance(records, list):
+        raise RotbenchError(f"{path}: expected a list of COCO results; is this a dataset?")
     for position, record in enumerate(records):
         with problems.at(path, f"result {position}"):
             parsing.box(0, 0, *parsing.numbers(record["bbox"], "bbox", 4)[2:])
             parsing.number(record["score"], "score")
             parsing.id_key(record["image_id"]), parsing.id_key(record["category_id"])
     raise_together(problems)
+    raise RotbenchError(f"{path}: {cause}")
 
 
 def _sample_indices(path: Path, ids: list[Any], dataset: Dataset) -> np.ndarray:

@@ -101,17 +101,18 @@ class Evaluation:
 
         found = Detections.join(detections)
         images = np.repeat(np.arange(count), [len(part) for part in detections])
-        labels = np.array([label_of.get(name, -1) for name in found.class_names.tolist()], int)
-        groups = labels * count + images
-        order = np.lexsort((-found.scores, groups))
-        ranks = np.arange(len(order)) - np.searchsorted(groups[order], groups[order])
-        keep = (labels[order] >= 0) & (ranks < limit)
-        order, ranks = order[keep], ranks[keep]
+        labels = _labels(found.class_names, self.names)
+        # One sort by score, and then stable sorts by small integers, which are much cheaper.
         # Equal scores fall to the lower image id, as in pycocotools.
-        best_first = np.lexsort(
-            (_id_order(dataset)[images[order]], -found.scores[order], labels[order])
-        )
-        order, self._ranks = order[best_first], ranks[best_first]
+        order = _by(_id_order(dataset)[images], np.flatnonzero(labels >= 0))
+        order = _by(labels, order[np.argsort(-found.scores[order], kind="stable")])
+        groups, grouped = labels * count + images, _by(images, order)
+        starts = np.diff(groups[grouped], prepend=-1) != 0
+        places = np.arange(len(grouped))
+        ranks = np.zeros(len(found), int)
+        ranks[grouped] = places - np.maximum.accumulate(places * starts)
+        order = order[ranks[order] < limit]
+        self._ranks = ranks[order]
         self._found, self._images = found.xyxy[order], images[order]
         self._class_starts = np.searchsorted(labels[order], np.arange(len(self.names) + 1))
         truth_groups = self._truth_labels * count + self._truth_images
@@ -159,6 +160,20 @@ class Evaluation:
             **{f"AR{count}": coco.recall(count) for count in (1, 10, self.limit)},
             **{f"AR{size}": matches.recall() for size, matches in by_size.items()},
         }
+
+
+def _labels(found: np.ndarray, names: list[str]) -> np.ndarray:
+    """Each name's index in `names`, or -1."""
+    known = np.array(names, str)
+    order = np.argsort(known)
+    nearest = order[np.searchsorted(known[order], found).clip(max=len(names) - 1)]
+    return np.where(known[nearest] == found, nearest, -1)
+
+
+def _by(keys: np.ndarray, order: np.ndarray) -> np.ndarray:
+    """`order`, stably sorted by these keys, in the narrowest type so that numpy counts them."""
+    keys = keys[order]
+    return order[np.argsort(keys.astype(np.min_scalar_type(keys.max(initial=0))), kind="stable")]
 
 
 def _id_order(dataset: Dataset) -> np.ndarray:
