@@ -41,7 +41,7 @@ ARMS = (
     ("ours5@45", "ours5@45", 1),
 )
 SEEDS = (0, 1, 2)
-CURVE_IMAGES = 96
+CURVE_IMAGES = 60
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Steer against vanilla and tta4 with a stock DETR, over three seeds of random angles."""
+"""Steer against vanilla and tta4 with a stock DETR, over several seeds of random angles."""
 
 from pathlib import Path
 
@@ -14,13 +14,13 @@ from rotbench.jobs.evaluate import evaluate
 from rotbench.metrics.curves import Curve, gain, mean_point
 from rotbench.report.tables import Row, as_text
 
-SEEDS = (0, 1, 2)
+RIVALS = ("tta4", "vanilla", "steer")
 # Each setting's source, canvas, methods and angles. The first method is the one to beat.
 SETTINGS = {
-    "upright": ("coco", "expand", ("vanilla", "steer"), [AngleSet.parse("0")]),
-    "coco": ("coco", "expand", ("tta4", "vanilla", "steer"), [AngleSet(seed=s) for s in SEEDS]),
-    "disc": ("coco", "disc", ("tta4", "vanilla", "steer"), [AngleSet(seed=s) for s in SEEDS]),
-    "voc": ("VOCdevkit", "expand", ("tta4", "vanilla", "steer"), [AngleSet(seed=s) for s in SEEDS]),
+    "upright": ("coco", "expand", ("vanilla", "steer"), "0"),
+    "coco": ("coco", "expand", RIVALS, "random"),
+    "disc": ("coco", "disc", RIVALS, "random"),
+    "voc": ("VOCdevkit", "expand", RIVALS, "random"),
 }
 
 
@@ -45,11 +45,15 @@ def row(setting: str, seeds: tuple[Curve, ...], rival: tuple[Curve, ...]) -> Row
 @click.argument("settings", nargs=-1, type=click.Choice(list(SETTINGS)))
 @click.option("--data", type=Path, required=True, help="Holds coco and VOCdevkit.")
 @click.option("--out", type=Path, default="runs/reproduce-steer")
-def main(settings: tuple[str, ...], data: Path, out: Path) -> None:
+@click.option("--seeds", type=click.IntRange(1), default=3)
+def main(settings: tuple[str, ...], data: Path, out: Path, seeds: int) -> None:
     keep_freed_memory()
     detector, rows = load_detector("facebook/detr-resnet-50"), []
     for name in settings or SETTINGS:
-        source, canvas, methods, angle_sets = SETTINGS[name]
+        source, canvas, methods, text = SETTINGS[name]
+        angle_sets = [
+            AngleSet.parse(text, seed) for seed in range(seeds if text == "random" else 1)
+        ]
         runs = [
             evaluate(
                 load_dataset(data / source),
@@ -63,7 +67,7 @@ def main(settings: tuple[str, ...], data: Path, out: Path) -> None:
             for angles in angle_sets
         ]
         by_method = list(zip(*(run.curves for run in runs), strict=True))
-        rows += [row(name, seeds, by_method[0]) for seeds in by_method]
+        rows += [row(name, curves, by_method[0]) for curves in by_method]
     write_text(out / "table.md", as_text(rows) + "\n")
     print(as_text(rows))
 

@@ -27,12 +27,12 @@ from tests.helpers import (
 VARYING = ("run.json", "curves.json", "report.html", "plots")
 
 
-def stop_once(arguments, out, pattern, signal_number):
+def stop_once(arguments, out, pattern, signal_number, is_ready=bool):
     """Start the command, and signal it as soon as its unfinished work holds such a file."""
     process = subprocess.Popen(command(*arguments), cwd=ROOT, stderr=subprocess.PIPE, text=True)
-    while not any((out / ".rotbench").rglob(pattern)):
+    while not any(map(is_ready, (out / ".rotbench").rglob(pattern))):
         assert process.poll() is None, process.stderr.read()
-        time.sleep(0.005)
+        time.sleep(0.02)
     process.send_signal(signal_number)
     errors = process.communicate()[1]
     assert process.returncode != 0 and "Traceback" not in errors

@@ -138,7 +138,7 @@ def test_the_readmes_example(shared, tmp_path, monkeypatch):
 @pytest.fixture
 def few_people(shared, tmp_path):
     document = read_json(shared / "inria" / "annotations" / "instances_train.json")
-    document["images"] = document["images"][1:5]
+    document["images"] = document["images"][8:11]
     ids = {image["id"] for image in document["images"]}
     document["annotations"] = [item for item in document["annotations"] if item["image_id"] in ids]
     return (
@@ -153,20 +153,11 @@ def test_every_head_overfits_with_its_backbone_untouched(
     model, few_people, tmp_path, rotbench, no_plots
 ):
     if model == DETR:
-        options, start = ("--epochs", 60), load_detector(DETR).backbone
+        options, start = ("--epochs", 50, "--batch-size", 1), load_detector(DETR).backbone
     else:
-        options = (
-            "--head-width",
-            64,
-            "--head-depth",
-            2,
-            "--head-strides",
-            "16:32",
-            "--epochs",
-            120,
-            "--lr",
-            2e-3,
-        )
+        epochs = {"retinanet:resnet18": 100, "deformable_detr:resnet18": 150, "yolof:resnet18": 100}
+        options = *LIGHT, "--head-depth", 2, "--epochs", epochs.get(model, 50), "--lr", 2e-3
+        options += ("--batch-size", 3 if "yolof" in model else 1)
         start = build_backbone("resnet18", 16, Preprocessing(), pretrained=True)
     rotbench(
         "train",

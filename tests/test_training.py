@@ -1,3 +1,4 @@
+import json
 import signal
 
 import numpy as np
@@ -10,6 +11,7 @@ from rotbench.benchmark.staging import Staging
 from rotbench.datasets.records import Notes
 from rotbench.methods.views import Views
 from rotbench.training.cache import FeatureCache, Features
+from rotbench.training.checkpoint import Checkpoint
 from rotbench.training.inputs import Picture, target
 from rotbench.training.loop import Trainer
 from rotbench.training.plan import hold_out, items_of
@@ -111,7 +113,7 @@ def test_a_new_class_list_gets_a_new_classifier(train, tmp_path):
     assert load_detector(tmp_path / "tuned").classes == ("red", "green", "blue")
     assert differing(weights, original) == {"head"}
     changed = {key for key in weights if (weights[key] - original[key]).abs().max() > 2e-3}
-    assert changed and all("box_predictor" in key for key in changed)
+    assert changed and all("box_predictor" in key or "scalings" in key for key in changed)
 
 
 @pytest.mark.parametrize("is_mirrored", [False, True])
@@ -149,29 +151,27 @@ def test_the_1x_schedule_scales_with_the_batch():
 
 
 def test_a_killed_training_ends_as_an_unbroken_one(blocks, tmp_path, rotbench):
-    arguments = (
-        "train",
-        blocks,
-        *NEW_HEAD,
+    def has_progressed(path):
+        return json.loads(Checkpoint.read(path).progress)["step"] > 0
+
+    options = (
         "--model",
         "fasterrcnn:resnet18",
         "--method",
         "ours4",
         "--epochs",
-        6,
+        8,
         "--batch-size",
         2,
-        "--out",
     )
-    stop_once(
-        (*arguments, tmp_path / "out"), tmp_path / "out", "checkpoint.safetensors", signal.SIGKILL
-    )
-    assert contents(tmp_path / "out") == {}
-    assert "unfinished" in rotbench.fails("eval", blocks, "--model", tmp_path / "out")
+    arguments, out = ("train", blocks, *NEW_HEAD, *options, "--out"), tmp_path / "out"
+    stop_once((*arguments, out), out, "checkpoint.safetensors", signal.SIGKILL, has_progressed)
+    assert contents(out) == {}
+    assert "unfinished" in rotbench.fails("eval", blocks, "--model", out)
     for name in ("out", "unbroken"):
         rotbench(*arguments, tmp_path / name)
-    assert contents(tmp_path / "out", ["log.csv"]) == contents(tmp_path / "unbroken", ["log.csv"])
-    assert [row["epoch"] for row in read_csv(tmp_path / "out" / "log.csv")] == list("123456")
+    assert contents(out, ["log.csv"]) == contents(tmp_path / "unbroken", ["log.csv"])
+    assert [row["epoch"] for row in read_csv(out / "log.csv")] == list("12345678")
 
 
 def test_two_processes_equal_one_that_accumulates(train, blocks, tmp_path):
@@ -183,6 +183,7 @@ def test_two_processes_equal_one_that_accumulates(train, blocks, tmp_path):
 
 
 def test_a_nan_loss_stops_and_keeps_the_last_good_weights(blocks, tmp_path, rotbench, monkeypatch):
+    monkeypatch.setattr("rotbench.training.loop._CHECKPOINT_SHARE", np.inf)
     loss, steps = Trainer.loss, iter(range(5))
     monkeypatch.setattr(
         Trainer, "loss", lambda *a: loss(*a) * (np.nan if next(steps, None) is None else 1)

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from rotbench.detections import Detections, Detector
 from rotbench.detectors.devices import choose_device, hash_weights
 from rotbench.detectors.fusion import fuse, with_fast_convolutions
+from rotbench.detectors.scaling import Scaling
 from rotbench.errors import RotbenchError
 from rotbench.files import fingerprint
 from rotbench.geometry import Size
@@ -147,6 +148,8 @@ class SplitDetector(Detector):
         self.name, self.backbone, self.head = name, backbone, head.eval()
         self.labels, self.architecture = list(labels), architecture
         self.classes = tuple(filter(None, labels))
+        self.scalings = [Scaling(level.channels) for level in backbone.levels]
+        head.add_module("scalings", nn.ModuleList(self.scalings))
         self.network = nn.ModuleDict({"backbone": backbone, "head": head})
 
     @property
@@ -171,6 +174,10 @@ class SplitDetector(Detector):
     def fast_head(self) -> Head:
         return with_fast_convolutions(self.head)
 
+    def scaled(self, maps: Maps) -> Maps:
+        """A backbone's maps as the head takes them."""
+        return [scaling(level) for scaling, level in zip(self.scalings, maps, strict=True)]
+
     def scale(self, size: Size) -> float:
         steps = self.backbone.preprocessing
         return min(steps.short_side / min(size), steps.long_side / max(size))
@@ -182,7 +189,7 @@ class SplitDetector(Detector):
     @torch.no_grad()
     def detect_in(self, maps: Maps, size: Size) -> Detections:
         """What the head finds in the maps of one image of `size`."""
-        boxes, scores, labels = self.fast_head.detect(maps, size, self.max_detections)
+        boxes, scores, labels = self.fast_head.detect(self.scaled(maps), size, self.max_detections)
         boxes, scores = boxes.float().cpu(), scores.float().cpu()
         if not (boxes.isfinite().all() and scores.isfinite().all()):
             raise NotFinite(f"{self.name}: its output is NaN; are its weights damaged?")

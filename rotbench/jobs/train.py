@@ -176,10 +176,13 @@ class _Job:
 
     def run(self, arm: Arm) -> None:
         detector = self._start(arm.seed)
+        known = MethodSpec.parse(detector.trained_for or "vanilla").pooled
+        trainer = self._trainer(arm, detector)
+        trainer.fit_scalings(None if is_new_head(self.training.model) else known)
         detector.trained_for, detector.trained_boxes = arm.method, self.training.staging.boxes
         with output_folder(arm.out, "train", self.identity(arm), self.sources) as output:
             try:
-                rows = self._trainer(arm, detector).run(output.scratch / "checkpoint.safetensors")
+                rows = trainer.run(output.scratch / "checkpoint.safetensors")
             except Diverged as error:
                 if is_leader():
                     trained.save_trained(detector, arm.out / LAST_GOOD, self._described(arm))

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import repeat
 from pathlib import Path
 from typing import NoReturn
 
@@ -13,6 +14,7 @@ from torch import distributed
 from rotbench.datasets import Dataset
 from rotbench.datasets.names import match_classes
 from rotbench.detections import Detections
+from rotbench.detectors.scaling import Moments, moments
 from rotbench.detectors.split import NotFinite
 from rotbench.errors import RotbenchError
 from rotbench.methods.spec import Pool
@@ -26,7 +28,10 @@ from rotbench.training.plan import Arm
 from rotbench.training.recipes import Recipe, Schedule
 
 _CHECKPOINT_SECONDS = 300
+# Short epochs skip checkpoints, so that writing takes at most this share of the time.
+_CHECKPOINT_SHARE = 0.05
 _BACKBONE_RATE_SHARE = 0.1
+_SCALING_IMAGES = 24
 
 Fetched = tuple[Picture, Pool, Features | Views]
 
@@ -73,6 +78,24 @@ class Trainer:
         self.precision = torch.bfloat16 if has_range or not self.is_mixed else torch.float16
         self.scaler = torch.amp.GradScaler(enabled=self.precision == torch.float16)
 
+    @torch.no_grad()
+    def fit_scalings(self, known: tuple[float, ...] | None) -> None:
+        """Suit this arm's features to the head: to the rotation set that it knows, if any."""
+        items = self.data.training_items
+
+        def measure(pooled: tuple[float, ...]) -> list[Moments]:
+            pool, picked = Pool(0.0, pooled), items[:: math.ceil(len(items) / _SCALING_IMAGES)]
+            fetched = (self.inputs.fetch(Picture(item), pool) for item in picked)
+            maps = [self.inputs.features(own, pool).maps for own in fetched]
+            return [moments(list(level)) for level in zip(*maps, strict=True)]
+
+        if known != self.arm.pooled:
+            expected = measure(known) if known else repeat(None)
+            for scaling, actual, wanted in zip(
+                self.detector.scalings, measure(self.arm.pooled), expected, strict=False
+            ):
+                scaling.adapt(actual, wanted)
+
     def run(self, checkpoint: Path) -> list[dict[str, float]]:
         """Train to the end, from `checkpoint` if that exists, and return a row for each epoch."""
         state = Progress()
@@ -81,6 +104,7 @@ class Trainer:
             self.scaler.load_state_dict(state.scaler)
         good = untried = Checkpoint.take(self.network, self.optimiser, state)
         taken = clock = time.monotonic()
+        write_seconds = 0.0
         batches = ahead(self._fetch, self._batches(state.step))
         label, steps = self.arm.out.name, self.schedule.steps
         for batch in progress(batches, steps - state.step, label, "step"):
@@ -91,8 +115,10 @@ class Trainer:
             # Weights are known to be good only once they have given a finite loss.
             if untried is not good:
                 good = untried
+                start = time.monotonic()
                 if is_leader():
                     good.write(checkpoint)
+                write_seconds = time.monotonic() - start
             state.step, state.epoch_loss = state.step + 1, state.epoch_loss + loss
             state.epoch_seconds += time.monotonic() - clock
             if is_epoch_end:
@@ -101,7 +127,8 @@ class Trainer:
                 except NotFinite:
                     self._fall_back(good, state.step)
             clock = time.monotonic()
-            if is_epoch_end or clock - taken > _CHECKPOINT_SECONDS:
+            patience = write_seconds / _CHECKPOINT_SHARE if is_epoch_end else _CHECKPOINT_SECONDS
+            if clock - taken >= patience:
                 state.scaler = self.scaler.state_dict()
                 untried, taken = Checkpoint.take(self.network, self.optimiser, state), clock
         self.network.eval()
@@ -138,7 +165,7 @@ class Trainer:
         ]
         targets = [{key: value.to(self.device) for key, value in own.items()} for own in targets]
         with torch.autocast(self.device.type, self.precision, self.is_mixed):
-            maps = stacked([own.maps for own in features])
+            maps = stacked([self.detector.scaled(own.maps) for own in features])
             return self.detector.head.loss(maps, [own.frame.size for own in features], targets)
 
     def _step(self, step: int, batch: tuple[list[Fetched], int]) -> float:

@@ -53,5 +53,5 @@ def _with_classes(old: SplitDetector, classes: list[str]) -> SplitDetector:
         key: value for key, value in old.network.state_dict().items() if not _PER_CLASS.search(key)
     }
     new.network.load_state_dict(new.network.state_dict() | kept)
-    new.name = old.name
+    new.name, new.trained_for = old.name, old.trained_for
     return new

@@ -68,7 +68,9 @@ def assign(anchors: Tensor, counts: list[int], boxes: Tensor) -> tuple[Tensor, T
         ]
     )
     candidates = ious.T[is_near.T].view(len(boxes), -1)
-    is_good = ious >= candidates.mean(dim=1) + candidates.std(dim=1)
+    # With few levels the threshold can pass every candidate, and the object would never train.
+    thresholds = candidates.mean(dim=1) + candidates.std(dim=1)
+    is_good = ious >= thresholds.minimum(0.999 * candidates.amax(dim=1))
     is_inside = dense.margins(points[:, None], boxes).amin(dim=2) > 0.01
     best, owners = torch.where(is_near & is_good & is_inside, ious, -1).max(dim=1)
     [positives] = torch.where(best >= 0)
