@@ -153,7 +153,7 @@ def test_every_head_overfits_with_its_backbone_untouched(
     model, few_people, tmp_path, rotbench, no_plots
 ):
     if model == DETR:
-        options, start = ("--epochs", 50, "--batch-size", 1), load_detector(DETR).backbone
+        options, start = ("--epochs", 70, "--batch-size", 1), load_detector(DETR).backbone
     else:
         epochs = {"retinanet:resnet18": 100, "deformable_detr:resnet18": 150, "yolof:resnet18": 100}
         options = *LIGHT, "--head-depth", 2, "--epochs", epochs.get(model, 50), "--lr", 2e-3

@@ -22,8 +22,18 @@ class _DilatedBlock(nn.Sequential):
             ops.Conv2dNormActivation(width // 4, width, 1),
         )
 
-    def forward(self, x: Tensor) -> Tensor:
-        return x + super().forward(x)
+
+def _through(module: nn.Module, x: Tensor, is_image: Tensor) -> Tensor:
+    """Run the layers with the batch's padding held at zero, as it is round an image on its own.
+
+    The dilations reach across the whole map, so otherwise every cell would learn from padding.
+    """
+    if isinstance(module, ops.Conv2dNormActivation) or not isinstance(module, nn.Sequential):
+        return module(x * is_image)
+    result = x
+    for layer in module:
+        result = _through(layer, result, is_image)
+    return x + result if isinstance(module, _DilatedBlock) else result
 
 
 class Yolof(DenseHead):
@@ -47,12 +57,14 @@ class Yolof(DenseHead):
         )
 
     def predict(self, maps: Maps) -> Predictions:
-        features = self.neck(maps[-1])
+        is_image = maps[-1].any(dim=1, keepdim=True)
+        features = _through(self.neck, maps[-1], is_image)
         anchors = dense.square_anchors(
             features, self.level.stride, self.level.offset, _ANCHOR_SIDES
         )
-        deltas, objectness = dense.rows([self.locate(features)], 5).split([4, 1], dim=2)
-        logits = dense.rows([self.classify(features)], self.classes)
+        located = dense.rows([_through(self.locate, features, is_image)], 5)
+        deltas, objectness = located.split([4, 1], dim=2)
+        logits = dense.rows([_through(self.classify, features, is_image)], self.classes)
         # The logit of the product of the two probabilities.
         logits = logits + objectness - torch.logaddexp(logits, nn.functional.softplus(objectness))
         boxes = dense.shifted(anchors, deltas, _LARGEST_SHIFT)
