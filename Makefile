@@ -68,6 +68,7 @@ reproduce-small: $(INSTALLED)
 ## reproduce-heads  ATSS, FSAF, YOLOF and Swin-T in the same setting
 reproduce-heads: $(INSTALLED)
 	$(BIN)/python -m scripts.reproduce_small heads --data "$(DATA)"
+	$(BIN)/python -m scripts.reproduce_small swin --data "$(DATA)"
 
 ## reproduce-steer  Steer against tta4 with a stock DETR
 reproduce-steer: $(INSTALLED)

@@ -24,9 +24,8 @@ def draw_boxes(
 ) -> np.ndarray:
     """A copy with a labelled box for each object, its long side resized to `fit` if given."""
     if fit:
-        size = scaled_size(size_of(image), fit / max(size_of(image)))
-        boxes = boxes * np.tile(np.divide(size, size_of(image)), 2)
-        image = cv2.resize(image, size, interpolation=cv2.INTER_AREA)
+        small = fitted(image, fit)
+        image, boxes = small, boxes * np.tile(np.divide(size_of(small), size_of(image)), 2)
     picture = Image.fromarray(image)
     pen = ImageDraw.Draw(picture)
     height = max(10, max(picture.size) // 45)
@@ -42,6 +41,15 @@ def draw_boxes(
             )
             picture.paste(label, (int(left), max(0, int(top) - label.height)))
     return np.asarray(picture)
+
+
+def fitted(image: np.ndarray, side: int) -> np.ndarray:
+    """The image with its long side resized to `side`, quickly rather than well."""
+    size = scaled_size(size_of(image), side / max(size_of(image)))
+    # Halving is the one area average that OpenCV does fast.
+    return cv2.resize(
+        cv2.resize(image, (2 * size[0], 2 * size[1])), size, interpolation=cv2.INTER_AREA
+    )
 
 
 def tile(pictures: Sequence[np.ndarray], columns: int, cell: int, gap: int = 8) -> np.ndarray:
@@ -64,11 +72,16 @@ def _colour(name: str) -> tuple[int, ...]:
 
 @lru_cache(256)
 def _label(text: str, colour: tuple[int, ...], height: int) -> Image.Image:
-    # Matplotlib's font covers far more scripts than Pillow's own, and importing it is slow.
-    package = find_spec("matplotlib")
-    assert package and package.origin
-    font_file = Path(package.origin).parent / "mpl-data" / "fonts" / "ttf" / "DejaVuSans.ttf"
-    font = ImageFont.truetype(font_file, height)
+    font = _font(height)
     label = Image.new("RGB", (round(font.getlength(text)) + 4, round(height * 1.25)), colour)
     ImageDraw.Draw(label).text((2, 0), text, "black", font)
     return label
+
+
+@lru_cache
+def _font(height: int) -> ImageFont.FreeTypeFont:
+    # Matplotlib's font covers far more scripts than Pillow's own, and importing it is slow.
+    package = find_spec("matplotlib")
+    assert package and package.origin
+    fonts = Path(package.origin).parent / "mpl-data" / "fonts" / "ttf"
+    return ImageFont.truetype(fonts / "DejaVuSans.ttf", height)

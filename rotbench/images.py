@@ -103,6 +103,8 @@ def read_image(path: Path | str, size: Size | None = None) -> np.ndarray:
     with opened(Path(path)) as image:
         if _is_labelled_as_shown(image, size) and _orientation(image) != 1:
             image = ImageOps.exif_transpose(image)
+        # The whole file in one call, not in small blocks that each take Python's lock.
+        image.decodermaxblock = 2**24  # type: ignore[attr-defined]
         return np.asarray(_as_rgb(image))
 
 

@@ -2,10 +2,11 @@
 
 import atexit
 import os
+import sys
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager
 from datetime import timedelta
 from itertools import chain, count, islice, takewhile
 from typing import TypeVar
@@ -67,6 +68,21 @@ def ahead(
             yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def in_background(
+    work: Callable[[Item], None], items: Iterable[Item], workers: int
+) -> Iterator[Iterator[None]]:
+    """Start on all the items at once. The iterator waits for each in turn."""
+    pool, interval = ThreadPoolExecutor(workers), sys.getswitchinterval()
+    # A worker needs Python only for moments, and must not wait the usual 5 ms for each.
+    sys.setswitchinterval(1e-3)
+    try:
+        yield pool.map(work, items)
+    finally:
+        pool.shutdown(cancel_futures=True)
+        sys.setswitchinterval(interval)
 
 
 def prefetched(items: Iterator[Item]) -> Iterator[Item]:

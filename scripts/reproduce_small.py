@@ -22,7 +22,7 @@ from rotbench.training.recipes import Recipe
 
 ROTATED = Staging(AngleSet(), boxes="corners")
 UPRIGHT = Staging(AngleSet.parse("0"), boxes="corners")
-# Chosen for vanilla on the held-out tenth of the training images, where 24 epochs do no better.
+# Chosen for vanilla on the held-out tenth of the training images.
 SETTING = Training(
     "fcos:resnet18",
     ROTATED,
@@ -132,27 +132,32 @@ def table1(study: Study) -> None:
     )
 
 
-def heads(study: Study) -> None:
-    settings = {head: (f"{head}:resnet18", "ours16") for head in ("atss", "fsaf", "yolof")}
-    pairs = {
-        name: study.pair(name, replace(SETTING, model=model), pooled)
-        for name, (model, pooled) in settings.items()
-    }
-    # Swin is several times as slow on a CPU, so it gets fewer views and no mirror images.
-    swin = replace(SETTING, model="fcos:swin_t", recipe=replace(SETTING.recipe, mirror=False))
-    pairs["fcos-swin_t"] = study.pair("fcos-swin_t", swin, "ours4")
-    points = points_of(
-        study.sweep("heads", [(arm, arm.method) for pair in pairs.values() for arm in pair])
-    )
+def vanilla_and_pooled(study: Study, name: str, pairs: list[list[Arm]]) -> None:
+    points = points_of(study.sweep(name, [(arm, arm.method) for pair in pairs for arm in pair]))
     rows = []
-    for pair in pairs.values():
+    for pair in pairs:
         vanilla, pooled = (points[arm.out.name, arm.method] for arm in pair)
         rows.append(scored(pair[1].out.name, pooled, vanilla) | {"vanilla mAP": vanilla.scores[0]})
-    study.table("heads", rows)
+    study.table(name, rows)
+
+
+def heads(study: Study) -> None:
+    names = ("atss", "fsaf", "yolof")
+    pairs = [study.pair(name, replace(SETTING, model=f"{name}:resnet18")) for name in names]
+    vanilla_and_pooled(study, "heads", pairs)
+
+
+def swin(study: Study) -> None:
+    # Swin is several times as slow on a CPU, so it gets fewer views and no mirror images.
+    setting = replace(SETTING, model="fcos:swin_t", recipe=replace(SETTING.recipe, mirror=False))
+    vanilla_and_pooled(study, "swin", [study.pair("fcos-swin_t", setting, "ours4")])
+
+
+PARTS = {"table1": table1, "heads": heads, "swin": swin}
 
 
 @click.command(help=__doc__)
-@click.argument("part", type=click.Choice(["table1", "heads"]), default="table1")
+@click.argument("part", type=click.Choice(list(PARTS)), default="table1")
 @click.option("--data", type=Path, required=True, help="The folder that holds inria.")
 @click.option("--out", type=Path, default="runs/reproduce-small")
 def main(part: str, data: Path, out: Path) -> None:
@@ -160,7 +165,7 @@ def main(part: str, data: Path, out: Path) -> None:
     training, test = (load_dataset(data / "inria", split) for split in ("train", "test"))
     # As in the paper's toolbox, images with no objects do not train.
     training.samples = [sample for sample in training.samples if sample.instances]
-    {"table1": table1, "heads": heads}[part](Study(training, test, out))
+    PARTS[part](Study(training, test, out))
 
 
 if __name__ == "__main__":

@@ -125,13 +125,13 @@ def test_the_readmes_example(shared, tmp_path, monkeypatch):
     from rotbench.images import write_image
 
     [example] = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
-    sample = next(s for s in load_dataset(shared / "coco").samples if s.id == 285)
+    sample = next(s for s in load_dataset(shared / "coco").samples if s.id == 297343)
     rotation = Rotation.of(150, sample.size)
     write_image(tmp_path / "photo.jpg", rotation.image(sample.read()))
     monkeypatch.chdir(tmp_path)
     exec(example, names := {})
     best = names["found"].best(1)
-    assert best.class_names.tolist() == ["bear"]
+    assert best.class_names.tolist() == ["stop sign"]
     assert box_iou(best.xyxy, rotation.boxes(sample.boxes, "ellipse")).item() > 0.7
 
 

@@ -1,5 +1,6 @@
 """`make-dataset`: write a rotated copy of a dataset."""
 
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,11 +14,12 @@ from rotbench.datasets.load import FORMATS
 from rotbench.datasets.manifest import CONTACT_SHEET, write_manifest
 from rotbench.datasets.records import Dataset, Notes, Sample
 from rotbench.datasets.rotated import NO_MASK, rotate_sample
-from rotbench.drawing import draw_boxes, tile
+from rotbench.drawing import draw_boxes, fitted, tile
 from rotbench.geometry import AngleSet, Rotation
-from rotbench.images import JPEG_SUFFIXES, read_image, write_image
+from rotbench.geometry.rotation import size_of
+from rotbench.images import JPEG_SUFFIXES, write_image
 from rotbench.output import output_folder
-from rotbench.processes import ahead, barrier, cores, is_leader, my_share, progress
+from rotbench.processes import barrier, cores, in_background, is_leader, my_share, progress
 
 _SHEET_IMAGES = 12
 _SHEET_CELL = 360
@@ -54,24 +56,24 @@ def make_dataset(
     sources = {path for split in splits for path in split.inputs()}
 
     with output_folder(out, "make-dataset", identity, sources) as output:
-        results = []
-        for split, jobs in zip(splits, plans, strict=True):
-            # Every process labels every image, which is cheap, and draws only its own.
-            mine = {id(job) for job in my_share(jobs)}
-            work = partial(_run, boxes=boxes, root=output.staging, mine=mine)
-            result = replace(split, source=out, format=format, samples=[], rotated=settings)
-            result.notes = split.notes.copy()
-            for samples, notes in progress(ahead(work, jobs, workers), len(jobs), split.split):
-                result.samples += samples
-                result.notes.update(notes)
-            results.append(result)
+        jobs = my_share([job for plan in plans for job in plan])
+        sheet = _ContactSheet(plans[0], output.staging)
+        draw = partial(_write_images, root=output.staging, sheet=sheet)
+        # The workers spend their time outside Python, so the labels are done here meanwhile.
+        with in_background(draw, jobs, workers) as drawn:
+            results = [
+                _labelled(replace(split, source=out, format=format, rotated=settings), plan, boxes)
+                for split, plan in zip(splits, plans, strict=True)
+            ]
+            if is_leader():
+                results[0].notes.update(FORMATS[format].write(results, output.staging))
+                notes = sum((result.notes for result in results), Notes())
+                summary = {"objects_without_mask": notes[NO_MASK], "notes": dict(notes)}
+                write_manifest(output.staging, results, settings | summary)
+            deque(progress(drawn, len(jobs), "make-dataset"), maxlen=0)
         barrier()
         if is_leader():
-            results[0].notes.update(FORMATS[format].write(results, output.staging))
-            notes = sum((result.notes for result in results), Notes())
-            summary = {"objects_without_mask": notes[NO_MASK], "notes": dict(notes)}
-            write_manifest(output.staging, results, settings | summary)
-            _write_contact_sheet(results[0], output.staging, workers)
+            sheet.write(results[0])
     for result in results:
         for sample in result.samples:
             sample.path = out / sample.path
@@ -98,24 +100,47 @@ def _plan(splits: list[Dataset], angles: AngleSet, canvas: str, format: str) -> 
     return plans
 
 
-def _run(job: _Job, boxes: str, root: Path, mine: set[int]) -> tuple[list[Sample], Notes]:
-    samples, notes, pixels = [], Notes(), None
-    for rotation, id_, path in job.copies:
-        if id(job) in mine and not (root / path).exists():
-            pixels = job.sample.read() if pixels is None else pixels
-            write_image(root / path, rotation.image(pixels))
-        sample = rotate_sample(job.sample, rotation, boxes, notes)
-        sample.id, sample.path = id_, path
-        samples.append(sample)
-    return samples, notes
+def _labelled(split: Dataset, jobs: list[_Job], boxes: str) -> Dataset:
+    split = replace(split, samples=[], notes=split.notes.copy())
+    for job in jobs:
+        for rotation, id_, path in job.copies:
+            split.samples.append(sample := rotate_sample(job.sample, rotation, boxes, split.notes))
+            sample.id, sample.path = id_, path
+    return split
 
 
-def _write_contact_sheet(dataset: Dataset, root: Path, workers: int) -> None:
-    def draw(sample: Sample) -> np.ndarray:
-        names = [dataset.categories[instance.category].name for instance in sample.instances]
-        return draw_boxes(read_image(root / sample.path), sample.boxes, names, fit=_SHEET_CELL)
+def _write_images(job: _Job, root: Path, sheet: "_ContactSheet") -> None:
+    missing = [(rotation, path) for rotation, _, path in job.copies if not (root / path).exists()]
+    if missing:
+        pixels = job.sample.read()
+        for rotation, path in missing:
+            write_image(root / path, turned := rotation.image(pixels))
+            sheet.offer(path, turned)
 
-    samples = [sample for sample in dataset.samples if sample.instances] or dataset.samples
-    picks = np.unique(np.linspace(0, len(samples) - 1, _SHEET_IMAGES).round().astype(int))
-    pictures = list(ahead(draw, [samples[index] for index in picks], workers))
-    write_image(root / CONTACT_SHEET, tile(pictures, 4, _SHEET_CELL))
+
+class _ContactSheet:
+    """Evenly spaced images with their boxes, kept as they pass so that none is decoded again."""
+
+    def __init__(self, jobs: list[_Job], root: Path) -> None:
+        jobs = [job for job in jobs if job.sample.instances] or jobs
+        copies = [(job.sample, rotation, path) for job in jobs for rotation, _, path in job.copies]
+        picks = np.linspace(0, len(copies) - 1, _SHEET_IMAGES).round().astype(int)
+        self._shown = {copies[index][2]: copies[index][:2] for index in picks}
+        self._thumbnails: dict[Path, np.ndarray] = {}
+        self._root = root
+
+    def offer(self, path: Path, image: np.ndarray) -> None:
+        if path in self._shown:
+            self._thumbnails[path] = fitted(image, _SHEET_CELL)
+
+    def write(self, dataset: Dataset) -> None:
+        pictures = []
+        for sample in (sample for sample in dataset.samples if sample.path in self._shown):
+            if sample.path not in self._thumbnails:
+                source, rotation = self._shown[sample.path]
+                self.offer(sample.path, rotation.image(source.read()))
+            picture = self._thumbnails[sample.path]
+            boxes = sample.boxes * np.tile(np.divide(size_of(picture), sample.size), 2)
+            names = [dataset.categories[instance.category].name for instance in sample.instances]
+            pictures.append(draw_boxes(picture, boxes, names))
+        write_image(self._root / CONTACT_SHEET, tile(pictures, 4, _SHEET_CELL))

@@ -29,7 +29,7 @@ def box_iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 
 def clip_boxes(boxes: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-    return boxes.clip(0, size * 2)
+    return np.minimum(np.maximum(boxes, 0), size * 2)
 
 
 def bounds(points: np.ndarray) -> np.ndarray:

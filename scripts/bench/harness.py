@@ -15,7 +15,7 @@ from rotbench.allocator import keep_freed_memory
 Side = Callable[[], Callable[[], Any]]
 """Loads and warms up what it needs, and returns the work to be timed."""
 
-_ENOUGH_SECONDS, _MOST_REPEATS = 2, 5
+_ENOUGH_SECONDS, _MOST_REPEATS = 5, 5
 
 
 @dataclass(frozen=True)
