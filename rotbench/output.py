@@ -121,7 +121,7 @@ def _publish(staging: Path, folder: Path, command: str, run: str) -> None:
     for parent in sorted({up for name in earlier for up in Path(name).parents[:-1]}, reverse=True):
         with suppress(OSError):
             (folder / parent).rmdir()
-    for parent in {name.rpartition("/")[0] for name in names}:
+    for parent in {Path(name).parent for name in names}:
         (folder / parent).mkdir(parents=True, exist_ok=True)
     # Annotations and descriptions lie nearest the top, and must not precede what they describe.
     for name in sorted(names, key=lambda name: -name.count("/")):

@@ -33,8 +33,8 @@ def demo(out: Path, scenes: int, epochs: int, device: str | None = None) -> Run:
 
     log.info("4/5 Training heads on upright scenes, and on rotated ones with and without pooling")
     training = Training(
-        "fcos:resnet18",
-        recipe=Recipe(epochs=epochs, learning_rate=3e-3, mirror=False),
+        "fsaf:resnet18",
+        recipe=Recipe(epochs=epochs, learning_rate=2e-3, mirror=False),
         shape=HeadShape(width=64, depth=2, strides=(16, 32)),
         size=max(SIZE),
         device=device,
