@@ -80,7 +80,8 @@ class Runner:
     def test_set(self, data: str) -> Dataset:
         source = self.sources[data]
         assert source
-        return load_dataset(source, PAPER["data"][data]["test"], limit=self.scale.get("limit"))
+        split = PAPER["data"][data][self.scale["scored_on"]]
+        return load_dataset(source, split, limit=self.scale.get("limit"))
 
     def run(self, name: str) -> str:
         target = PAPER["targets"][name]

@@ -16,6 +16,7 @@ scales:
   full:
     train: --recipe 1x
     new_head: ""
+    scored_on: test
     # Any other model is first trained upright, backbone included.
     pretrained:
       "fasterrcnn:resnet50": fasterrcnn_resnet50_fpn
@@ -26,6 +27,8 @@ scales:
     new_head: --head-width 64 --head-depth 1
     pretrained: {}
     limit: 2
+    # Two other images would hold none of the classes that these teach.
+    scored_on: train
     size: 64
     backbones: [resnet50, resnet50_dcn, swin_t]
 

@@ -22,11 +22,12 @@ from rotbench.training.recipes import Recipe
 
 ROTATED = Staging(AngleSet(), boxes="corners")
 UPRIGHT = Staging(AngleSet.parse("0"), boxes="corners")
-# Chosen for vanilla on the held-out tenth of the training images.
+# Chosen for vanilla on the held-out tenth of the training images. Random angles alone, as in
+# the paper.
 SETTING = Training(
     "fcos:resnet18",
     ROTATED,
-    Recipe(epochs=12, learning_rate=1e-3),
+    Recipe(epochs=12, learning_rate=1e-3, level_copies=False),
     HeadShape(width=64, depth=2, strides=(16, 32)),
     size=192,
 )

@@ -14,7 +14,7 @@ from rotbench.training.cache import FeatureCache, Features
 from rotbench.training.checkpoint import Checkpoint
 from rotbench.training.inputs import Picture, target
 from rotbench.training.loop import Trainer
-from rotbench.training.plan import hold_out, items_of
+from rotbench.training.plan import hold_out, items_of, level_copies
 from rotbench.training.recipes import Recipe, Schedule
 from tests import blobs
 from tests.helpers import LIGHT, contents, read_csv, read_json, run_apart, write_blocks
@@ -140,6 +140,14 @@ def test_a_photo_is_never_on_both_sides(tmp_path, rotbench):
         {s.origin for s in part.samples} for part in hold_out(load_dataset(tmp_path / "set"))
     )
     assert (len(training), len(validation)) == (27, 3) and not training & validation
+
+
+def test_random_angles_get_level_copies_and_fixed_ones_do_not(tmp_path):
+    dataset = load_dataset(write_blocks(tmp_path, 13))
+    for angles, expected in (("random", 4), ("0,30", 0)):
+        staging = Staging(AngleSet.parse(angles))
+        copies = level_copies(items_of(dataset, staging, Notes()), staging)
+        assert [sorted(copy.labelled.size) for copy in copies] == [[80, 121]] * expected
 
 
 def test_the_1x_schedule_scales_with_the_batch():

@@ -33,7 +33,7 @@ def demo(out: Path, scenes: int, epochs: int, device: str | None = None) -> Run:
 
     log.info("4/5 Training heads on upright scenes, and on rotated ones with and without pooling")
     training = Training(
-        "fsaf:resnet18",
+        "fcos:resnet18",
         recipe=Recipe(epochs=epochs, learning_rate=2e-3, mirror=False),
         shape=HeadShape(width=64, depth=2, strides=(16, 32)),
         size=max(SIZE),

@@ -25,7 +25,7 @@ from rotbench.report.tables import write_csv
 from rotbench.training.cache import DEFAULT_BUDGET_GB, FeatureCache
 from rotbench.training.inputs import Inputs, Picture
 from rotbench.training.loop import Data, Diverged, Trainer
-from rotbench.training.plan import Arm, hold_out, items_of
+from rotbench.training.plan import Arm, hold_out, items_of, level_copies
 from rotbench.training.recipes import Recipe, Schedule
 from rotbench.training.start import starting_detector
 
@@ -69,6 +69,8 @@ def train(
     parts = (dataset, validation) if validation else hold_out(dataset)
     items = items_of(parts[0], training.staging, dataset.notes)
     held = items if parts[1] is parts[0] else items_of(parts[1], training.staging, dataset.notes)
+    if training.recipe.name == "default" and training.recipe.level_copies:
+        items = items + level_copies(items, training.staging)
     data = Data(*parts, items, held)
     job = _Job(training, data, classes, {*dataset.inputs(), Path(training.model)})
     todo = [arm for arm in arms if not is_finished(arm.out, job.identity(arm))]

@@ -67,3 +67,16 @@ def items_of(dataset: Dataset, staging: Staging, notes: Notes) -> list[Item]:
         for sample in dataset.samples
         for angle in staging.angles_of(sample)
     ]
+
+
+def level_copies(items: list[Item], staging: Staging) -> list[Item]:
+    """Every third randomly turned image once more, at its nearest quarter turn.
+
+    A random angle is never exactly level, and a head that has seen only blank corners and
+    resampled pixels does badly on the level images that it will meet most.
+    """
+    turned = [item for item in items if item.source.angle is None and not staging.angles.fixed]
+    angles = [(item.source, 90.0 * round(item.angle / 90)) for item in turned[3::3]]
+    return [
+        Item(source, angle, staging.labelled(source, angle, Notes())) for source, angle in angles
+    ]

@@ -21,6 +21,8 @@ class Recipe:
     accumulate: int = 1
     """Parts that a batch is cut into, to fit in memory."""
     mirror: bool = True
+    level_copies: bool = True
+    """Whether the default recipe adds quarter turns to random angles. The paper does not."""
 
 
 @dataclass(frozen=True)
