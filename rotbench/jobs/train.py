@@ -133,7 +133,7 @@ class _Job:
             reserve(arm.out, "train", self.sources)
         wanted: dict[Picture, set[Pool]] = defaultdict(set)
         for arm in arms:
-            for item in self.data.validation_items:
+            for item in self.data.validation_items + self.data.scaling_items:
                 wanted[Picture(item)].add(Pool(0.0, arm.pooled))
             for epoch in range(self.schedule.epochs):
                 for picture, pool in arm.epoch(

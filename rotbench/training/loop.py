@@ -47,6 +47,10 @@ class Data:
     training_items: list[Item]
     validation_items: list[Item]
 
+    @property
+    def scaling_items(self) -> list[Item]:
+        return self.training_items[:: math.ceil(len(self.training_items) / _SCALING_IMAGES)]
+
 
 class Trainer:
     def __init__(
@@ -81,11 +85,10 @@ class Trainer:
     @torch.no_grad()
     def fit_scalings(self, known: tuple[float, ...] | None) -> None:
         """Suit this arm's features to the head: to the rotation set that it knows, if any."""
-        items = self.data.training_items
 
         def measure(pooled: tuple[float, ...]) -> list[Moments]:
-            pool, picked = Pool(0.0, pooled), items[:: math.ceil(len(items) / _SCALING_IMAGES)]
-            fetched = (self.inputs.fetch(Picture(item), pool) for item in picked)
+            pool = Pool(0.0, pooled)
+            fetched = (self.inputs.fetch(Picture(item), pool) for item in self.data.scaling_items)
             maps = [self.inputs.features(own, pool).maps for own in fetched]
             return [moments(list(level)) for level in zip(*maps, strict=True)]
 
