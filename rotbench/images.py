@@ -44,6 +44,13 @@ def find_images(inputs: Iterable[Path]) -> list[Path]:
     return list(dict.fromkeys(paths))
 
 
+def check_rgb(image: np.ndarray) -> None:
+    if image.dtype != np.uint8 or image.ndim != 3 or image.shape[2] != 3 or not image.size:
+        raise RotbenchError(
+            f"expected an RGB uint8 image of shape (H, W, 3), got {image.dtype} {image.shape}"
+        )
+
+
 def check_size(size: Size) -> Size:
     width, height = size
     if not (0 < width <= MAX_SIDE and 0 < height <= MAX_SIDE and width * height <= MAX_PIXELS):

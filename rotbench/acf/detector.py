@@ -17,7 +17,7 @@ from rotbench.geometry import Rotation, Size, clip_boxes
 from rotbench.geometry.angles import cos_sin
 from rotbench.geometry.boxes import turned_sides
 from rotbench.geometry.rotation import size_of
-from rotbench.images import resize
+from rotbench.images import check_rgb, resize
 
 OVERLAP = 0.5
 """A window is dropped if a better one shares more than this much of the smaller of the two."""
@@ -68,7 +68,7 @@ class AcfDetector(Detector):
 
     def windows(self, image: np.ndarray) -> np.ndarray:
         """Rows of (x, y, scale, angle, margin) for all that pass the cascade, before NMS."""
-        _check_image(image)
+        check_rgb(image)
         if self.method != "rotate":
             return self._search(image)
         return np.concatenate(in_threads(lambda angle: self._turn_back(image, angle), self.angles))
@@ -100,7 +100,7 @@ def draw_rotation_map(model: AcfModel, image: np.ndarray, scale: float = 1) -> n
 
     Red is upright. The hue goes once round, through green at 60 degrees, in half a turn.
     """
-    _check_image(image)
+    check_rgb(image)
     size = width, height = size_of(image)
     shrunk = resize(image, (max(round(width / scale), CELL), max(round(height / scale), CELL)))
     level = build_pyramid(shrunk, size_of(shrunk), padding=0)[0]
@@ -108,8 +108,3 @@ def draw_rotation_map(model: AcfModel, image: np.ndarray, scale: float = 1) -> n
     hues = cv2.resize(axes, size, interpolation=cv2.INTER_NEAREST_EXACT) * np.uint8(180 // AXES)
     brightness = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY) // 4 * 3 + 63
     return cv2.cvtColor(cv2.merge([hues, np.full_like(hues, 160), brightness]), cv2.COLOR_HSV2RGB)
-
-
-def _check_image(image: np.ndarray) -> None:
-    if image.dtype != np.uint8 or image.ndim != 3 or image.shape[2] != 3 or not image.size:
-        raise RotbenchError(f"expected an RGB uint8 image, got {image.dtype} of {image.shape}")

@@ -82,9 +82,10 @@ def evaluate(
     dataset = load_dataset(source, split, images=images, limit=limit)
     dataset.check_images()
     if tune:
+        from rotbench.datasets.load import TRAINING_SPLITS
         from rotbench.jobs.tune import tune_and_evaluate
 
-        training = load_dataset(source, images=images, limit=limit, prefer=("train", "trainval"))
+        training = load_dataset(source, images=images, limit=limit, prefer=TRAINING_SPLITS)
         settings |= {"weights": weights, "epochs": epochs}
         _show(tune_and_evaluate(training, dataset, models, methods, angle_set, **settings))
     else:

@@ -11,6 +11,7 @@ from rotbench.detectors import as_detector
 from rotbench.errors import RotbenchError
 from rotbench.geometry import Size
 from rotbench.geometry.rotation import size_of
+from rotbench.images import check_rgb
 from rotbench.methods.base import FixedViews, Method, Outcome
 from rotbench.methods.scene import Scene, Shot
 from rotbench.methods.spec import MethodSpec
@@ -69,10 +70,7 @@ class Robust(Detector):
 
     def run(self, image: Any, angle: float | None = None, scale: float | None = None) -> Outcome:
         image = np.ascontiguousarray(image)
-        if image.dtype != np.uint8 or image.ndim != 3 or image.shape[2] != 3 or not image.size:
-            raise RotbenchError(
-                f"expected an RGB uint8 image of shape (H, W, 3), got {image.dtype} {image.shape}"
-            )
+        check_rgb(image)
         scene = Scene(Views(image, scale or self.scale(size_of(image))))
         shot = Shot(scene, self.detector, known_angle=angle)
         scene.run(self.method.plan(shot))
