@@ -1,3 +1,4 @@
+import cv2
 import numpy as np
 import pytest
 from hypothesis import given
@@ -81,6 +82,21 @@ def test_a_masks_box_holds_it_and_touches_it_on_four_sides(seed, angle):
     rows, columns = np.nonzero(coco_mask.decode(turned))
     expected = [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]
     assert bounds(masks.boundary_points(turned)).tolist() == expected
+
+
+@given(st.integers(0, 1000), st.integers(0, 250))
+def test_the_hull_of_the_runs_is_that_of_the_pixels(seed, level):
+    pixels = (texture(14, 9, seed)[..., 0] > level).astype(np.uint8)
+    hulls = masks.boundary_points(masks.encode(pixels)), masks.pixel_hull(pixels)
+    assert sorted(hulls[0].tolist()) == sorted(hulls[1].tolist())
+
+
+@given(angles, sizes, st.sampled_from(CANVASES))
+def test_a_photo_is_opencvs_exact_result_rounded(angle, size, canvas):
+    rotation, image = Rotation.of(angle, size, canvas), texture(*size)
+    exact = rotation.image(image.astype(np.float32))
+    # OpenCV 4 rounds positions to a 32nd of a pixel.
+    assert np.abs(rotation.image(image) - exact).max() < (0.51 if cv2.__version__ >= "5" else 8)
 
 
 @given(st.integers(0, 1000), st.integers(0, 255))

@@ -29,13 +29,18 @@ VARYING = ("run.json", "curves.json", "report.html", "plots")
 
 def stop_once(arguments, out, pattern, signal_number, is_ready=bool):
     """Start the command, and signal it as soon as its unfinished work holds such a file."""
-    process = subprocess.Popen(command(*arguments), cwd=ROOT, stderr=subprocess.PIPE, text=True)
-    while not any(map(is_ready, (out / ".rotbench").rglob(pattern))):
-        assert process.poll() is None, process.stderr.read()
-        time.sleep(0.02)
-    process.send_signal(signal_number)
-    errors = process.communicate()[1]
-    assert process.returncode != 0 and "Traceback" not in errors
+    # A file, because a pipe that nobody reads would fill up and stop the command.
+    errors = out.with_name("errors.txt")
+    with errors.open("w") as file:
+        process = subprocess.Popen(command(*arguments), cwd=ROOT, stderr=file)
+    try:
+        while not any(map(is_ready, (out / ".rotbench").rglob(pattern))):
+            assert process.poll() is None, errors.read_text()
+            time.sleep(0.02)
+        process.send_signal(signal_number)
+        assert process.wait() != 0 and "Traceback" not in errors.read_text()
+    finally:
+        process.kill()
 
 
 @pytest.mark.parametrize("signal_number", [signal.SIGKILL, signal.SIGINT])

@@ -8,8 +8,8 @@ from tests.helpers import BLOBS, ROOT, write_json
 
 LAYERS = [
     *("cli", "jobs", "report", "training", "benchmark", "methods", "detectors", "acf", "metrics"),
-    *("datasets", "detections", "drawing", "images", "output", "geometry", "processes", "files"),
-    *("allocator", "errors"),
+    *("datasets", "detections", "drawing", "images", "output", "geometry", "processes", "threads"),
+    *("compiled", "files", "allocator", "errors"),
 ]
 
 

@@ -52,7 +52,7 @@ def test_weighing_an_image_equals_repeating_it(tmp_path):
     dataset, random = load_dataset(truth), np.random.default_rng(0)
     found = [
         Detections(d.xyxy, random.random(len(d)), d.class_names)
-        for d in read_results(path, dataset)
+        for d in map(read_results(path, dataset).in_sample, range(len(dataset.samples)))
     ]
     weights = random.integers(0, 4, len(found))
     rows = np.repeat(range(len(found)), weights)

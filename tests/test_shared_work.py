@@ -42,7 +42,7 @@ def test_a_shared_sweep_equals_each_method_alone_on_each_image(source, tmp_path,
         for angle in (30, 120, 300):
             image = Rotation.of(angle, (91, 60), canvas).image(IMAGE)
             [path] = (tmp_path / "run" / "detections").glob(f"*_{alone.method_name}_{angle}.json")
-            [shared] = read_results(path, load_dataset(source))
+            shared = read_results(path, load_dataset(source)).in_sample(0)
             assert_same_detections(shared, alone.detect(image), score=1e-4)
 
 

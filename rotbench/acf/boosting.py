@@ -5,7 +5,8 @@ import math
 import numpy as np
 
 from rotbench.acf.forest import Forest
-from rotbench.acf.threads import in_threads, kernel, thread_count
+from rotbench.compiled import kernel
+from rotbench.threads import in_threads, thread_count
 
 FEATURE_SHARE = 1 / 16
 

@@ -9,8 +9,9 @@ from rotbench.acf import ANGLE_STEP, AXES
 from rotbench.acf.channels import CELL, CHANNELS
 from rotbench.acf.forest import Forest
 from rotbench.acf.pyramid import Level
-from rotbench.acf.threads import in_threads, kernel
 from rotbench.acf.window import Window
+from rotbench.compiled import kernel
+from rotbench.threads import in_threads
 
 REJECT_AT = -1.0
 BONUS = 0.005

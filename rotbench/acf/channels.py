@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from rotbench.acf.threads import inlined, kernel
+from rotbench.compiled import inlined, kernel
 
 CELL = 4
 CHANNELS = 10

@@ -10,7 +10,6 @@ from rotbench.acf.model import AcfModel
 from rotbench.acf.pyramid import build_pyramid
 from rotbench.acf.rotation_map import RotationMapper
 from rotbench.acf.suppression import suppress
-from rotbench.acf.threads import in_threads
 from rotbench.detections import MAX_DETECTIONS, Detections, Detector
 from rotbench.errors import RotbenchError
 from rotbench.geometry import Rotation, Size, clip_boxes
@@ -18,6 +17,7 @@ from rotbench.geometry.angles import cos_sin
 from rotbench.geometry.boxes import turned_sides
 from rotbench.geometry.rotation import size_of
 from rotbench.images import check_rgb, resize
+from rotbench.threads import in_threads
 
 OVERLAP = 0.5
 """A window is dropped if a better one shares more than this much of the smaller of the two."""

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from rotbench.acf.threads import kernel
+from rotbench.compiled import kernel
 
 
 @kernel

@@ -14,11 +14,11 @@ from rotbench.acf.forest import Forest, read_arrays, write_arrays
 from rotbench.acf.model import AcfModel, trained_angles
 from rotbench.acf.rotation_map import orientation_response
 from rotbench.acf.samples import Example, background_values, object_patches, patch_values
-from rotbench.acf.threads import in_threads
 from rotbench.acf.window import Window
 from rotbench.datasets import Dataset
 from rotbench.errors import RotbenchError, some
 from rotbench.files import fingerprint
+from rotbench.threads import in_threads
 
 __all__ = ["Example", "Recipe", "examples_of", "train_acf"]
 

@@ -20,7 +20,8 @@ from rotbench.geometry import normalise
 from rotbench.methods.robust import Robust
 from rotbench.methods.scene import Scene, Shot
 from rotbench.methods.views import Views
-from rotbench.processes import my_share, prefetched, progress
+from rotbench.processes import my_share, progress
+from rotbench.threads import prefetched
 
 # Columns of what is kept for each shot, which is one row of the sweep at one angle.
 PASSES, SECONDS, ESTIMATED_ANGLE, UNMATCHED = range(4)

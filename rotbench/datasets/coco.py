@@ -90,11 +90,13 @@ def _read(paths: list[Path], root: Path, split: str | None, images: Path | None)
 
     indices = {key: index for index, key in enumerate(categories)}
     for position, record in enumerate(document["annotations"]):
-        label = f" (id {record['id']})" if isinstance(record, dict) and "id" in record else ""
-        with problems.at(path, f"annotations[{position}]{label}"):
+        try:
             sample = _referenced(samples, record, "image_id")
             index = _referenced(indices, record, "category_id")
             sample.instances.append(_instance(record, position, index, sample.size, notes))
+        except parsing.FAULTS as error:
+            label = f" (id {record['id']})" if isinstance(record, dict) and "id" in record else ""
+            problems.add(error, path, f"annotations[{position}]{label}")
     raise_together(problems)
     return Dataset(
         path, "coco", list(categories.values()), list(samples.values()), extra=extra, notes=notes
@@ -114,9 +116,10 @@ def _pack_polygons(record: dict[str, Any]) -> dict[str, Any]:
 
 
 def _extra(record: dict[str, Any], known: set[str]) -> dict[str, Any]:
+    if known.issuperset(record):
+        return {}
     extra = {key: value for key, value in record.items() if key not in known}
-    if extra:
-        parsing.check_nesting(extra)
+    parsing.check_nesting(extra)
     return extra
 
 
@@ -181,16 +184,15 @@ def _mask(segmentation: Any, size: Size, notes: Notes) -> masks.Mask | None:
         if stated != rle["size"] or runs.sum() != size[0] * size[1] or runs.min() < 0:
             raise RotbenchError(f"its RLE mask does not fill the {size[0]} x {size[1]} image")
         return rle if runs[1::2].any() else None
-    # The sum of squares is the quickest way to find a NaN or a huge number.
-    if not all(
-        isinstance(p, np.ndarray) and p.dot(p) < parsing.MAX_MAGNITUDE**2 for p in segmentation
-    ):
-        raise RotbenchError("segmentation: expected polygons of finite numbers, or an RLE mask")
-    pieces = [piece.reshape(-1, 2) for piece in segmentation if len(piece) % 2 == 0]
-    pieces = [piece for piece in pieces if len(piece) >= 3]
-    notes["polygons left out for having under three whole points"] += len(segmentation) - len(
-        pieces
-    )
+    pieces = []
+    for piece in segmentation:
+        # The sum of squares is the quickest way to find a NaN or a huge number.
+        if not (isinstance(piece, np.ndarray) and piece.dot(piece) < parsing.MAX_MAGNITUDE**2):
+            raise RotbenchError("segmentation: expected polygons of finite numbers, or an RLE mask")
+        if len(piece) % 2 or len(piece) < 6:
+            notes["polygons left out for having under three whole points"] += 1
+        else:
+            pieces.append(piece.reshape(-1, 2))
     return pieces if masks.area(pieces) > 0 else None
 
 

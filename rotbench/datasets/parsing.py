@@ -13,6 +13,8 @@ from rotbench.geometry import Size
 from rotbench.images import check_size
 
 MAX_MAGNITUDE = 1e12
+FAULTS = KeyError, TypeError, ValueError, AttributeError, OverflowError
+"""What reading a malformed record raises."""
 
 _FLAGS = {"": False, "0": False, "false": False, "no": False, "none": False, "unspecified": False}
 _FLAGS |= {"1": True, "true": True, "yes": True}
@@ -25,12 +27,15 @@ class Problems(list[str]):
     def at(self, place: object, record: object = "") -> Iterator[None]:
         try:
             yield
-        except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
-            if isinstance(error, KeyError):
-                cause = f"{error} is missing"
-            else:
-                cause = str(error) if isinstance(error, RotbenchError) else f"malformed ({error})"
-            self.append(": ".join(filter(None, [str(place), str(record), cause])))
+        except FAULTS as error:
+            self.add(error, place, record)
+
+    def add(self, error: Exception, place: object, record: object) -> None:
+        if isinstance(error, KeyError):
+            cause = f"{error} is missing"
+        else:
+            cause = str(error) if isinstance(error, RotbenchError) else f"malformed ({error})"
+        self.append(": ".join(filter(None, [str(place), str(record), cause])))
 
 
 def number(value: Any, what: str) -> float:

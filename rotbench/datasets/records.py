@@ -88,6 +88,11 @@ class Dataset:
     def names(self) -> list[str]:
         return [category.name for category in self.categories]
 
+    @property
+    def distinct_names(self) -> list[str]:
+        """Categories that share a name are scored as one class."""
+        return list(dict.fromkeys(self.names))
+
     def used_names(self) -> list[str]:
         """The classes that have objects, in the dataset's order."""
         used = {instance.category for sample in self.samples for instance in sample.instances}

@@ -1,11 +1,12 @@
 """Detections in files: COCO results, and folders of YOLO predictions."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
 from itertools import chain
-from operator import attrgetter
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Self
 
 import msgspec
 import numpy as np
@@ -20,9 +21,41 @@ from rotbench.files import MAX_JSON_BYTES, read_bytes, read_json, read_lines, wa
 from rotbench.geometry.boxes import bounds
 
 
-def read_results(path: Path, dataset: Dataset) -> list[Detections]:
-    """Each sample's detections, under the dataset's class names."""
-    return _read_yolo(path, dataset) if path.is_dir() else _read_coco(path, dataset)
+@dataclass(frozen=True)
+class Results:
+    """Every sample's detections in one table, sample after sample."""
+
+    samples: np.ndarray
+    labels: np.ndarray
+    """Indices into `names`, or -1 for a class that the dataset lacks."""
+    xyxy: np.ndarray
+    scores: np.ndarray
+    names: list[str]
+
+    @classmethod
+    def of(cls, dataset: Dataset, detections: Sequence[Detections]) -> Self:
+        found, names = Detections.join(detections), dataset.distinct_names
+        known = np.array(names, str)
+        order = np.argsort(known)
+        nearest = order[np.searchsorted(known[order], found.class_names).clip(max=len(names) - 1)]
+        labels = np.where(known[nearest] == found.class_names, nearest, -1)
+        samples = np.repeat(np.arange(len(detections)), [len(part) for part in detections])
+        return cls(samples, labels, found.xyxy, found.scores, names)
+
+    def in_sample(self, index: int) -> Detections:
+        rows = np.arange(*np.searchsorted(self.samples, [index, index + 1]))
+        rows = rows[self.labels[rows] >= 0]
+        return Detections(
+            self.xyxy[rows], self.scores[rows], np.take(self.names, self.labels[rows])
+        )
+
+
+def read_results(path: Path, dataset: Dataset) -> Results:
+    return (
+        Results.of(dataset, _read_yolo(path, dataset))
+        if path.is_dir()
+        else _read_coco(path, dataset)
+    )
 
 
 class _Result(msgspec.Struct, gc=False):
@@ -32,40 +65,49 @@ class _Result(msgspec.Struct, gc=False):
     score: float
 
 
-def _read_coco(path: Path, dataset: Dataset) -> list[Detections]:
+def _read_coco(path: Path, dataset: Dataset) -> Results:
     content = read_bytes(path, MAX_JSON_BYTES)
     try:
         text = content.decode(json.detect_encoding(content))
         records = msgspec.json.decode(text, type=list[_Result], strict=False)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         _name_faults(path, str(error))
-    images, categories = ([*map(attrgetter(key), records)] for key in ("image_id", "category_id"))
-    boxes = np.fromiter(chain.from_iterable(r.bbox for r in records), float).reshape(-1, 4)
-    scores = np.array([record.score for record in records])
-    is_finite = (np.abs(np.column_stack([boxes, scores])) < parsing.MAX_MAGNITUDE).all()
+    boxes = np.fromiter(chain.from_iterable([r.bbox for r in records]), float).reshape(-1, 4)
+    scores = np.fromiter([record.score for record in records], float)
+    is_finite = all((np.abs(values) < parsing.MAX_MAGNITUDE).all() for values in (boxes, scores))
     if not is_finite or (boxes[:, 2:] < 0).any():
         _name_faults(path, "expected finite scores and boxes")
-    rows = _sample_indices(path, images, dataset)
-    names = {parsing.id_key(category.id): category.name for category in dataset.categories}
-    distinct = {id_: index for index, id_ in enumerate(dict.fromkeys(categories))}
-    keys = [parsing.id_key(id_) for id_ in distinct]
-    unknown = [key for key in keys if key not in names]
+    boxes[:, 2:] += boxes[:, :2]
+    samples = _looked_up([r.image_id for r in records], partial(_sample_indices, path, dataset))
+    labels = _looked_up([r.category_id for r in records], partial(_labels, path, dataset))
+    dataset.notes["detections left out for a class that the dataset lacks"] += int(
+        (labels < 0).sum()
+    )
+    order = np.argsort(samples, kind="stable")
+    columns = (column.take(order, axis=0) for column in (samples, labels, boxes, scores))
+    return Results(*columns, names=dataset.distinct_names)  # type: ignore[misc]
+
+
+def _looked_up(ids: list[Any], look_up: Callable[[list[Any]], list[int]]) -> np.ndarray:
+    """An index for each id, found once for each distinct one."""
+    distinct = list(dict.fromkeys(ids))
+    indices = dict(zip(distinct, look_up(distinct), strict=True))
+    return np.fromiter(map(indices.__getitem__, ids), int, len(ids))
+
+
+def _labels(path: Path, dataset: Dataset, ids: list[Any]) -> list[int]:
+    by_name = {name: label for label, name in enumerate(dataset.distinct_names)}
+    labels = {
+        parsing.id_key(category.id): by_name[category.name] for category in dataset.categories
+    }
+    keys = list(map(parsing.id_key, ids))
+    unknown = [key for key in keys if key not in labels]
     if unknown and (len(unknown) == len(keys) or "0" in unknown):
         raise RotbenchError(
             f"{path}: category_id {some(unknown)} is not in the dataset, whose ids are "
-            f"{some(list(names))}; are these class indices in place of ids?"
+            f"{some(list(labels))}; are these class indices in place of ids?"
         )
-    labels = np.array([distinct[id_] for id_ in categories], int)
-    known = np.array([key in names for key in keys], bool)[labels]
-    dataset.notes["detections left out for a class that the dataset lacks"] += int((~known).sum())
-    class_names = np.array([names.get(key, "") for key in keys], str)
-    order = np.flatnonzero(known)[np.argsort(rows[known], kind="stable")]
-    boxes[:, 2:] += boxes[:, :2]
-    ends = np.searchsorted(rows[order], range(1, len(dataset.samples)))
-    return [
-        Detections(boxes[part], scores[part], class_names[labels[part]])
-        for part in np.split(order, ends)
-    ]
+    return [labels.get(key, -1) for key in keys]
 
 
 def _name_faults(path: Path, cause: str) -> NoReturn:
@@ -82,14 +124,13 @@ def _name_faults(path: Path, cause: str) -> NoReturn:
     raise RotbenchError(f"{path}: {cause}")
 
 
-def _sample_indices(path: Path, ids: list[Any], dataset: Dataset) -> np.ndarray:
+def _sample_indices(path: Path, dataset: Dataset, ids: list[Any]) -> list[int]:
     """Match results to images by id or else, for tools that know no ids, by file name."""
 
     def key(value: Any) -> str:
         text = parsing.id_key(value)
         return text.lstrip("0") if text.isdecimal() else text
 
-    distinct = dict.fromkeys(ids)
     samples = dataset.samples
     for labels in (
         [s.id for s in samples],
@@ -98,11 +139,10 @@ def _sample_indices(path: Path, ids: list[Any], dataset: Dataset) -> np.ndarray:
     ):
         for normalise in (parsing.id_key, key):
             index = {normalise(label): row for row, label in enumerate(labels)}
-            if len(index) == len(samples) and all(normalise(id_) in index for id_ in distinct):
-                rows = {id_: index[normalise(id_)] for id_ in distinct}
-                return np.array([rows[id_] for id_ in ids], int)
+            if len(index) == len(samples) and all(normalise(id_) in index for id_ in ids):
+                return [index[normalise(id_)] for id_ in ids]
     known = {key(sample.id) for sample in samples}
-    unknown = [id_ for id_ in distinct if key(id_) not in known]
+    unknown = [id_ for id_ in ids if key(id_) not in known]
     raise RotbenchError(f"{path}: image_id {some(unknown)} is not in {dataset.source}")
 
 

@@ -56,17 +56,28 @@ def boundary_points(mask: Mask) -> np.ndarray:
     """Points whose convex hull is the mask's: vertices, or the outer corners of its pixels."""
     if isinstance(mask, list):
         return mask[0] if len(mask) == 1 else np.concatenate(mask)
-    height, width = mask["size"]
-    columns = decode(mask, (width, height)).T
-    return pixel_hull(columns)[:, ::-1]
+    height, edges = mask["size"][0], runs(mask).cumsum()
+    starts, ends = edges[:-1:2], edges[1::2]
+    (left, top), (right, bottom) = (
+        np.divmod(at[ends > starts], height) for at in (starts, ends - 1)
+    )
+    # A run that goes on into the next column touches the image's bottom edge, and then its top.
+    first, last = left[left < right], right[left < right]
+    xs = np.concatenate([left, right, first, last - 1, first + 1, last])
+    ys = np.concatenate([top, bottom, np.repeat([height - 1, 0], 2 * len(first))])
+    return _hull_of_squares(np.column_stack([xs, ys]).astype(np.int32))
 
 
 def pixel_hull(pixels: np.ndarray) -> np.ndarray:
     """The convex hull of the non-zero pixels, each taken as a unit square."""
     contours, _ = cv2.findContours(pixels, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
-    if not contours:
+    return _hull_of_squares(np.concatenate(contours or [np.zeros((0, 1, 2))]))
+
+
+def _hull_of_squares(indices: np.ndarray) -> np.ndarray:
+    if not len(indices):
         return np.zeros((0, 2))
-    corners = cv2.convexHull(np.concatenate(contours)).reshape(-1, 1, 2) + np.array(
+    corners = cv2.convexHull(indices).reshape(-1, 1, 2) + np.array(
         [[0, 0], [1, 0], [1, 1], [0, 1]], np.int32
     )
     return cv2.convexHull(corners.reshape(-1, 2)).reshape(-1, 2).astype(float)

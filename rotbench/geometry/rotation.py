@@ -102,8 +102,9 @@ class Rotation:
         return np.concatenate([centres - halves, centres + halves], axis=1)
 
     def rle(self, rle: masks.Rle) -> masks.Rle:
-        pixels = masks.decode(rle, self.source_size) * np.uint8(255)
-        return masks.encode(self.image(pixels) > 127)
+        # Runs go down the columns, and OpenCV transposes several times as fast as numpy.
+        pixels = cv2.transpose(masks.decode(rle, self.source_size).T * np.uint8(255))
+        return masks.encode((cv2.transpose(self.image(pixels)) > 127).view(np.uint8).T)
 
     def image(self, image: np.ndarray) -> np.ndarray:
         """The turned image, black outside the source. Quarter turns copy pixels exactly."""
@@ -115,21 +116,32 @@ class Rotation:
             # Going through the first quadrant makes angle + 90 the exact quarter turn of angle.
             size = (height, width) if quarters % 2 else self.size
             centre = (size[0] / 2, size[1] / 2)
-            first = Rotation(
-                normalise(rest), self.source_size, size, self.source_centre, centre, self.canvas
-            )
-            return quarter_turn(first.image(image), int(quarters))
-        turned = self._warp(image)
+            first = Rotation(normalise(rest), self.source_size, size, self.source_centre, centre)
+            turned = first._warp(image, int(quarters))
+        else:
+            turned = self._warp(image, 0)
         if self.canvas == "disc":
             offsets = (np.arange(width) + 0.5 - width / 2) ** 2
             inside = offsets[:, None] + offsets <= (width / 2) ** 2
             return cv2.copyTo(turned, inside.view(np.uint8))
         return turned
 
-    def _warp(self, image: np.ndarray) -> np.ndarray:
+    def _warp(self, image: np.ndarray, quarters: int) -> np.ndarray:
+        """The image on this canvas, and then so many quarter turns on."""
         if self.angle == 0 and self.size == self.source_size and self.centre == self.source_centre:
-            return image
-        # OpenCV puts a pixel's centre at its index, half a pixel before our coordinates.
-        matrix = self.matrix.copy()
-        matrix[:, 2] = self.points(np.array([0.5, 0.5])) - 0.5
-        return cv2.warpAffine(image, matrix, self.size, flags=cv2.INTER_LINEAR)
+            return quarter_turn(image, quarters)
+        # From a canvas pixel's index to the source's: a pixel's centre is half a pixel past it.
+        back = _linear(-self.angle)
+        matrix = np.column_stack([back, back @ np.subtract(0.5, self.centre) + self.source_centre])
+        matrix[:, 2] -= 0.5
+        if image.dtype != np.uint8 or image.shape[2:] != (3,):
+            flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+            return quarter_turn(cv2.warpAffine(image, matrix, self.size, flags=flags), quarters)
+        # Imported here, so that the commands that read no pixels do not wait for numba.
+        from rotbench.geometry.warp import UNIT, warp_photo
+
+        fixed, (width, height) = (matrix * UNIT).round().astype(np.int64), self.size
+        for _ in range(quarters):
+            fixed = fixed @ np.array([[0, -1, width - 1], [1, 0, 0], [0, 0, 1]])
+            width, height = height, width
+        return warp_photo(image, fixed, (width, height))

@@ -19,7 +19,8 @@ from rotbench.images import find_images, read_image, write_image
 from rotbench.methods.base import Outcome
 from rotbench.methods.robust import robust
 from rotbench.output import output_folder
-from rotbench.processes import ahead, progress
+from rotbench.processes import progress
+from rotbench.threads import ahead
 
 
 def predict(

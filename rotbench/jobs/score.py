@@ -34,7 +34,7 @@ def score(
     """Score a COCO results file or a folder of YOLO predictions, on the first `limit` images."""
     dataset = dataset if isinstance(dataset, Dataset) else load_dataset(dataset)
     path = Path(detections)
-    found = read_results(path, dataset)[:limit]
+    found = read_results(path, dataset)
     dataset = replace(dataset, samples=dataset.samples[:limit])
     if not dataset.used_names():
         raise RotbenchError(f"{dataset.source}: has no objects to score against")
@@ -45,7 +45,7 @@ def score(
     curve = scorer.curve(path.resolve().stem, "given", [s.angle or 0.0 for s in dataset.samples])
     for angle, rows in stored_groups(dataset, bin_width).items():
         curve.points.append(
-            scorer.point(angle, subset(dataset, rows), [found[row] for row in rows])
+            scorer.point(angle, subset(dataset, rows), [found.in_sample(row) for row in rows])
         )
     if out:
         description = provenance(dataset) | {"detections": str(path), "notes": dict(+dataset.notes)}

@@ -2,14 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from rotbench.datasets import Dataset
+from rotbench.datasets.results import Results
 from rotbench.detections import MAX_DETECTIONS, Detections
 from rotbench.geometry import box_areas
 from rotbench.metrics import kernels
+from rotbench.threads import in_threads, thread_count
 
 THRESHOLDS = np.linspace(0.5, 0.95, 10)
 METRICS = ("mAP", "AP50", "AP75")
@@ -51,15 +53,14 @@ class Matches:
 
     def weighted_ap(self, weights: np.ndarray) -> np.ndarray:
         """AP in percent as (draws, classes, thresholds), for image counts of (draws, images)."""
+
+        def part(rows: np.ndarray) -> np.ndarray:
+            tables = self.outcomes, self.images, self.class_starts, self.positives(rows)
+            return kernels.average_precision(*tables, rows, _RECALLS[self.protocol])
+
         weights = np.ascontiguousarray(weights, np.int64)
-        return 100 * kernels.average_precision(
-            self.outcomes,
-            self.images,
-            self.class_starts,
-            self.positives(weights),
-            weights,
-            _RECALLS[self.protocol],
-        )
+        parts = np.array_split(weights, min(len(weights), thread_count()))
+        return 100 * np.concatenate(in_threads(part, parts))
 
     @cached_property
     def class_ap(self) -> np.ndarray:
@@ -71,53 +72,54 @@ class Matches:
 
     def recall(self, detections: float = np.inf) -> float:
         """COCO's average recall, with at most so many detections an image and class."""
-        hits = (self.outcomes == kernels.TRUE).mean(axis=1) * (self.ranks < detections)
-        totals = np.diff(np.concatenate([[0], hits.cumsum()])[self.class_starts])
+        counted = np.flatnonzero(self.outcomes.ravel() == kernels.TRUE) // len(THRESHOLDS)
+        counted = counted[self.ranks[counted] < detections]
+        totals = np.diff(np.searchsorted(counted, self.class_starts)) / len(THRESHOLDS)
         positives = self.positives(np.ones((1, self.image_count)))[0]
         return 100 * float(mean_of_known(totals / np.where(positives, positives, np.nan)))
 
 
 class Evaluation:
-    """One `Detections` for each sample of a dataset, laid out for matching."""
+    """The detections in a dataset's samples, laid out for matching."""
 
     def __init__(
-        self, dataset: Dataset, detections: Sequence[Detections], limit: int = MAX_DETECTIONS
+        self, dataset: Dataset, found: Results | Sequence[Detections], limit: int = MAX_DETECTIONS
     ) -> None:
-        self.protocol, self.limit = dataset.protocol, limit
-        self.names = list(dict.fromkeys(dataset.names))
+        found = found if isinstance(found, Results) else Results.of(dataset, found)
+        self.protocol, self.limit, self.names = dataset.protocol, limit, found.names
         self.image_count = count = len(dataset.samples)
         label_of = {name: label for label, name in enumerate(self.names)}
 
         objects = [item for sample in dataset.samples for item in sample.instances]
         images = np.repeat(np.arange(count), [len(sample.instances) for sample in dataset.samples])
         labels = np.array([label_of[dataset.categories[o.category].name] for o in objects], int)
-        order = np.lexsort((images, labels))
-        objects = [objects[index] for index in order]
+        order = np.lexsort((labels, images))
+        objects = [objects[index] for index in order.tolist()]
         self._truth_images, self._truth_labels = images[order], labels[order]
         self._truth = np.array([item.box for item in objects], float).reshape(-1, 4)
         self._truth_areas = np.array([item.area for item in objects])
         self._crowd = np.array([item.crowd for item in objects], bool)
         self._difficult = np.array([item.difficult for item in objects], bool)
 
-        found = Detections.join(detections)
-        images = np.repeat(np.arange(count), [len(part) for part in detections])
-        labels = _labels(found.class_names, self.names)
-        # One sort by score, and then stable sorts by small integers, which are much cheaper.
+        images, labels = found.samples, found.labels
+        # Stable sorts by small integers are cheap, so only each class is sorted by score.
         # Equal scores fall to the lower image id, as in pycocotools.
-        order = _by(_id_order(dataset)[images], np.flatnonzero(labels >= 0))
-        order = _by(labels, order[np.argsort(-found.scores[order], kind="stable")])
-        groups, grouped = labels * count + images, _by(images, order)
-        starts = np.diff(groups[grouped], prepend=-1) != 0
+        order = np.flatnonzero((labels >= 0) & (images < count))
+        order = _by(labels, _by(_id_order(dataset).take(images, mode="clip"), order))
+        classes = np.split(order, np.searchsorted(labels[order], range(1, len(self.names))))
+        order = np.concatenate([c[np.argsort(-found.scores[c], kind="stable")] for c in classes])
+        grouped = _by(images, order)
+        groups = (images * len(self.names) + labels)[grouped]
         places = np.arange(len(grouped))
-        ranks = np.zeros(len(found), int)
-        ranks[grouped] = places - np.maximum.accumulate(places * starts)
+        truth_groups = self._truth_images * len(self.names) + self._truth_labels
+        ranks, first, last = np.zeros((3, len(images)), int)
+        ranks[grouped] = places - np.maximum.accumulate(places * (np.diff(groups, prepend=-1) != 0))
+        first[grouped], last[grouped] = np.searchsorted(truth_groups, [groups, groups + 1])
         order = order[ranks[order] < limit]
-        self._ranks = ranks[order]
-        self._found, self._images = found.xyxy[order], images[order]
+        self._ranks, self._first, self._last = ranks[order], first[order], last[order]
+        self._found, self._images = found.xyxy.take(order, axis=0), images[order]
+        self._found_areas = box_areas(self._found).round(6)
         self._class_starts = np.searchsorted(labels[order], np.arange(len(self.names) + 1))
-        truth_groups = self._truth_labels * count + self._truth_images
-        self._first = np.searchsorted(truth_groups, groups[order], "left")
-        self._last = np.searchsorted(truth_groups, groups[order], "right")
 
     def match(self, areas: tuple[float, float] = (0, np.inf), protocol: str = "") -> Matches:
         """Match under the dataset's own protocol, counting objects whose area is in `areas`."""
@@ -129,7 +131,7 @@ class Evaluation:
         ignored = self._crowd | self._difficult | outside(self._truth_areas)
         outcomes = kernels.match(
             self._found,
-            outside(box_areas(self._found).round(6)),
+            outside(self._found_areas),
             self._first,
             self._last,
             self._truth,
@@ -151,23 +153,16 @@ class Evaluation:
 
     def metrics(self) -> dict[str, float]:
         """COCO's twelve figures in percent. On VOC data the first three are VOC's own."""
-        own = self.match()
-        coco = own if self.protocol == "coco" else self.match(protocol="coco")
-        by_size = {size: self.match(areas, "coco") for size, areas in _AREAS.items()}
+        ranges = [(0, np.inf), *_AREAS.values()]
+        coco, *sized = in_threads(partial(self.match, protocol="coco"), ranges)
+        own = coco if self.protocol == "coco" else self.match()
+        by_size = dict(zip(_AREAS, sized, strict=True))
         return {
             **own.metrics(),
             **{f"AP{size}": matches.metrics()["mAP"] for size, matches in by_size.items()},
             **{f"AR{count}": coco.recall(count) for count in (1, 10, self.limit)},
             **{f"AR{size}": matches.recall() for size, matches in by_size.items()},
         }
-
-
-def _labels(found: np.ndarray, names: list[str]) -> np.ndarray:
-    """Each name's index in `names`, or -1."""
-    known = np.array(names, str)
-    order = np.argsort(known)
-    nearest = order[np.searchsorted(known[order], found).clip(max=len(names) - 1)]
-    return np.where(known[nearest] == found, nearest, -1)
 
 
 def _by(keys: np.ndarray, order: np.ndarray) -> np.ndarray:

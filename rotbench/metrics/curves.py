@@ -116,7 +116,7 @@ class Scorer:
         shares = np.full(len(origins), 1 / len(origins))
         self._weights = np.random.default_rng(0).multinomial(len(origins), shares, draws)
         self._limit = limit
-        self._classes, self._origins = list(dict.fromkeys(dataset.names)), origins
+        self._classes, self._origins = dataset.distinct_names, origins
 
     def curve(self, model: str, method: str, angles: object) -> Curve:
         """A curve with no points yet."""

@@ -1,12 +1,13 @@
 """The two inner loops of average precision: matching, and the weighted precision curve."""
 
 import numpy as np
-from numba import njit, prange
+
+from rotbench.compiled import inlined, kernel
 
 FALSE, TRUE, IGNORED = 0, 1, 2
 
 
-@njit(cache=True, nogil=True, inline="always")
+@inlined
 def _iou(found: np.ndarray, truth: np.ndarray, is_crowd: bool) -> float:
     width = min(found[2], truth[2]) - max(found[0], truth[0])
     height = min(found[3], truth[3]) - max(found[1], truth[1])
@@ -18,7 +19,7 @@ def _iou(found: np.ndarray, truth: np.ndarray, is_crowd: bool) -> float:
     return shared / (area + (truth[2] - truth[0]) * (truth[3] - truth[1]) - shared)
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def match(
     found: np.ndarray,
     found_ignored: np.ndarray,
@@ -40,13 +41,17 @@ def match(
     ious = np.empty(len(truth))
     for row in range(len(found)):
         first, last = first_truth[row], last_truth[row]
+        outcomes[row], largest = IGNORED if found_ignored[row] else FALSE, 0.0
         for item in range(first, last):
             ious[item] = _iou(found[row], truth[item], crowd[item])
-        for level, threshold in enumerate(thresholds):
-            best = -1
+            largest = max(largest, ious[item])
+        for level in range(len(thresholds)):
+            # Rounding must not decide an overlap that is exactly at the threshold.
+            best, threshold = -1, thresholds[level] - 1e-12
+            if largest < threshold:
+                break
             for item in range(first, last):
-                # Rounding must not decide an overlap that is exactly at the threshold.
-                if ious[item] < threshold - 1e-12:
+                if ious[item] < threshold:
                     continue
                 if not is_voc and taken[item, level] and not crowd[item]:
                     continue
@@ -59,18 +64,14 @@ def match(
                     best = best if truth_ignored[item] else item
                 elif ious[item] >= ious[best]:
                     best = item
-            if best < 0:
-                outcomes[row, level] = IGNORED if found_ignored[row] else FALSE
-            elif truth_ignored[best]:
-                outcomes[row, level] = IGNORED
-            else:
-                outcomes[row, level] = FALSE if taken[best, level] else TRUE
             if best >= 0:
+                outcome = FALSE if taken[best, level] else TRUE
+                outcomes[row, level] = IGNORED if truth_ignored[best] else outcome
                 taken[best, level] = True
     return outcomes
 
 
-@njit(cache=True, nogil=True, parallel=True)
+@kernel
 def average_precision(
     outcomes: np.ndarray,
     images: np.ndarray,
@@ -87,8 +88,7 @@ def average_precision(
     draws, classes = positives.shape
     levels = outcomes.shape[1]
     result = np.full((draws, classes, levels), np.nan)
-    for job in prange(draws * classes):
-        draw, label = job // classes, job % classes
+    for draw, label in np.ndindex(draws, classes):
         total = positives[draw, label]
         if total == 0:
             continue

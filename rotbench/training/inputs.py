@@ -17,7 +17,8 @@ from rotbench.geometry.boxes import bounds, outline
 from rotbench.methods.pooling import pool_views
 from rotbench.methods.spec import Pool
 from rotbench.methods.views import Views
-from rotbench.processes import ahead, my_share, progress
+from rotbench.processes import my_share, progress
+from rotbench.threads import ahead
 from rotbench.training.cache import FeatureCache, Features
 
 _HALF_MAX = torch.finfo(torch.float16).max

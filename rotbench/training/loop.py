@@ -20,7 +20,8 @@ from rotbench.errors import RotbenchError
 from rotbench.methods.spec import Pool
 from rotbench.methods.views import Views
 from rotbench.metrics.ap import Evaluation
-from rotbench.processes import ahead, is_leader, my_share, progress, rank, world_size
+from rotbench.processes import is_leader, my_share, progress, rank, world_size
+from rotbench.threads import ahead
 from rotbench.training.cache import Features
 from rotbench.training.checkpoint import Checkpoint, Progress
 from rotbench.training.inputs import Inputs, Item, Picture, stacked, target

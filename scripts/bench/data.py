@@ -20,7 +20,7 @@ from pycocotools.cocoeval import COCOeval
 import rotbench
 from rotbench.geometry import random_angle
 from rotbench.images import JPEG_QUALITY
-from rotbench.processes import cores
+from rotbench.threads import thread_count
 from scripts.bench import inputs
 from scripts.bench.harness import Comparison
 
@@ -80,7 +80,7 @@ def in_processes(function, items: list) -> list:
     global _forked
     _forked = function
     cv2.setNumThreads(0)
-    with multiprocessing.get_context("fork").Pool(cores()) as pool:
+    with multiprocessing.get_context("fork").Pool(thread_count()) as pool:
         return pool.map(_call_forked, items, chunksize=1)
 
 
@@ -101,7 +101,7 @@ def pixels_alone(source: Path):
         return turned.shape[1::-1]
 
     def work():
-        with ThreadPoolExecutor(cores()) as pool:
+        with ThreadPoolExecutor(thread_count()) as pool:
             out = Path(tempfile.mkdtemp(dir=source.parent.parent))
             return {"sizes": list(pool.map(partial(turn, out), images))}
 

@@ -1,0 +1,74 @@
+"""Bilinear resampling of RGB photos, about twice as fast as OpenCV's general warp.
+
+Positions are whole numbers of `UNIT`, so a pixel's value does not depend on the order in which the
+canvas is walked. One 64-bit read fetches two neighbouring pixels, and blank corners are skipped.
+"""
+
+import cv2
+import numpy as np
+
+from rotbench.compiled import inlined, kernel
+
+_BITS = 32
+UNIT = 1 << _BITS
+
+
+def warp_photo(image: np.ndarray, matrix: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """`matrix` takes a canvas pixel's index to a position among the image's indices, in `UNIT`."""
+    width, height = size
+    # Black all round. The spare rows take the reads and writes that overlap a pixel's end.
+    source = cv2.copyMakeBorder(image, 1, 3, 1, 1, cv2.BORDER_CONSTANT)
+    canvas = np.zeros((height + 1, width, 3), np.uint8)
+    pairs: np.ndarray = np.ndarray(source.size // 3 - 2, np.uint64, source, strides=(3,))
+    pixels: np.ndarray = np.ndarray(width * height, np.uint32, canvas, strides=(3,))
+    _warp(pairs, image.shape[1], image.shape[0], matrix, pixels, width)
+    return canvas[:height]
+
+
+@inlined
+def _span(start: int, step: int, end: int, count: int) -> tuple[int, int]:
+    """The range of i below `count` for which `start + i * step` is from 0 to `end`."""
+    if step < 0:
+        start, step = end - start, -step
+    if step == 0:
+        return 0, count * (0 <= start <= end)
+    return max(0, -(start // step)), min(count, (end - start) // step + 1)
+
+
+@inlined
+def _fraction(position: int) -> np.float32:
+    return np.float32(np.int32(position >> 8 & 0xFFFFFF)) * np.float32(2.0**-24)
+
+
+@inlined
+def _between(pair: int, channel: int, share: np.float32) -> np.float32:
+    left = np.float32(np.int32(pair >> 8 * channel & 255))
+    return left + share * (np.float32(np.int32(pair >> 8 * (channel + 3) & 255)) - left)
+
+
+@kernel
+def _warp(
+    pairs: np.ndarray, columns: int, rows: int, matrix: np.ndarray, pixels: np.ndarray, width: int
+) -> None:
+    above, below = np.empty(width, np.int64), np.empty(width, np.int64)
+    line = np.empty(width, np.uint32)
+    dx, dy, stride = matrix[0, 0], matrix[1, 0], columns + 2
+    for row in range(len(pixels) // width):
+        x, y = matrix[0, 1] * row + matrix[0, 2] + UNIT, matrix[1, 1] * row + matrix[1, 2] + UNIT
+        across = _span(x, dx, (columns + 1) * UNIT, width)
+        down = _span(y, dy, (rows + 1) * UNIT, width)
+        first = max(across[0], down[0])
+        count, x, y = min(across[1], down[1]) - first, x + first * dx, y + first * dy
+        # Three loops, because only the one that touches no scattered memory can be vectorised.
+        for i in range(count):
+            at = (y + i * dy >> _BITS) * stride + (x + i * dx >> _BITS)
+            above[i], below[i] = pairs[np.uint64(at)], pairs[np.uint64(at + stride)]
+        for i in range(count):
+            right, low, colour = _fraction(x + i * dx), _fraction(y + i * dy), 0
+            for channel in range(3):
+                top = _between(above[i], channel, right)
+                value = top + low * (_between(below[i], channel, right) - top)
+                colour |= np.int32(value + np.float32(0.5)) << 8 * channel
+            line[i] = colour
+        for i in range(count):
+            pixels[np.uint64(row * width + first + i)] = line[i]
