@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -13,6 +14,15 @@ from rotbench.geometry.rotation import size_of
 from rotbench.images import resize, scaled_size
 
 MAX_DETECTIONS = 100
+PRECISIONS = ("float32", "bfloat16", "float16")
+
+
+def check_precision(precision: str) -> str:
+    if precision not in PRECISIONS:
+        raise RotbenchError(
+            f"precision: expected one of {', '.join(PRECISIONS)}, got {precision!r}"
+        )
+    return precision
 
 
 @dataclass(frozen=True, init=False, eq=False)
@@ -103,6 +113,14 @@ class Detector(ABC):
     """The method that `train` fitted it for."""
     trained_boxes: str | None = None
     """The box rule of the labels that `train` fitted it to."""
+
+    def configured(self, max_detections: int, precision: str) -> Self:
+        """A twin with these settings, so that the caller's own detector keeps its own."""
+        if check_precision(precision) != "float32":
+            raise RotbenchError(f"{self.name}: --precision is only for models that can be pooled")
+        twin = copy(self)
+        twin.max_detections = max_detections
+        return twin
 
     def scale(self, size: Size) -> float:
         """By how much this detector's own rule resizes an image."""

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from rotbench.datasets import Dataset
-from rotbench.methods.pooling import turn_back
+from rotbench.methods.sampling import turn_back
 from rotbench.methods.views import Views
 from rotbench.output import is_finished, output_folder
 from rotbench.processes import progress

@@ -12,8 +12,9 @@ from rotbench.detectors import assembled, trained
 from rotbench.detectors.backbones import BACKBONES, build_backbone
 from rotbench.detectors.heads import HeadShape
 from rotbench.detectors.split import Backbone, Preprocessing
-from rotbench.methods.pooling import pool_views, turn_back
+from rotbench.methods.pooling import pool_views
 from rotbench.methods.robust import Robust
+from rotbench.methods.sampling import turn_back
 from rotbench.methods.spec import MethodSpec, Pool
 from rotbench.methods.views import Views
 from tests.helpers import assert_same_detections, randomise_norms, texture

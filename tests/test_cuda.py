@@ -22,6 +22,15 @@ def test_detections_agree(head, monkeypatch):
     )
 
 
+@pytest.mark.parametrize("precision", ["bfloat16", "float16"])
+@torch.no_grad()
+def test_shorter_types_agree(precision):
+    detector, image = random_detector("fcos:resnet18"), texture(150, 100)
+    exact = detector.backbone([image])[-1]
+    rounded = detector.to("cuda").configured(100, precision).backbone([image])[-1].cpu()
+    assert (rounded - exact).norm() < 0.05 * exact.norm()
+
+
 @pytest.mark.parametrize("head", HEADS)
 def test_mixed_precision_trains_a_model_that_the_cpu_opens(head, blocks, tmp_path, rotbench):
     options = (

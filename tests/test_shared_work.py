@@ -8,6 +8,7 @@ from rotbench.detectors.split import Backbone
 from rotbench.images import encode_image, read_image
 from rotbench.methods import pooling
 from rotbench.methods.robust import Robust
+from rotbench.methods.sampling import DeviceViews
 from rotbench.methods.spec import MethodSpec
 from rotbench.methods.views import Views
 from tests.helpers import assert_same_detections, texture, write_coco
@@ -73,6 +74,24 @@ def test_running_out_of_memory_shrinks_the_batch(monkeypatch):
     monkeypatch.setattr(Backbone, "forward", fits_two)
     assert_same_detections(detect(IMAGE[:, :60]), expected)
     assert sizes == [4, 2, 2]
+
+
+@pytest.mark.parametrize("angle", [0, 90, 22.5, 135, 301])
+def test_views_made_on_a_device_are_the_same_views(angle):
+    views = Views(Rotation.of(20, (91, 60)).image(IMAGE))
+    made = DeviceViews(views, torch.device("cpu")).image(angle).numpy().astype(int)
+    assert np.abs(made - views.image(angle)).max() <= bool(angle % 90)
+
+
+@pytest.mark.parametrize("backbone", ["resnet18", "resnet50_dcn", "swin_t"])
+@pytest.mark.parametrize("precision", ["bfloat16", "float16"])
+@torch.no_grad()
+def test_a_shorter_type_rounds_the_maps_and_leaves_the_detector_alone(backbone, precision):
+    detector = random_detector(f"fcos:{backbone}")
+    twin = detector.configured(7, precision)
+    exact, rounded = (own.backbone([IMAGE])[-1] for own in (detector, twin))
+    assert 0 < (rounded - exact).norm() < 0.05 * exact.norm()
+    assert twin.weights_hash != detector.weights_hash and detector.max_detections == 100
 
 
 def test_rotation_sets():

@@ -145,5 +145,5 @@ def test_winograd_equals_convolution(size):
     conv, x = torch.nn.Conv2d(128, 136, 3, padding=1), torch.randn(1, 128, *size)
     fused = FusedConv(conv)
     with torch.no_grad():
-        assert fused.transformed is not None
+        assert fused.winograd is not None
         torch.testing.assert_close(fused(x), conv(x), atol=2e-4, rtol=0)

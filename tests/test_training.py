@@ -190,6 +190,19 @@ def test_two_processes_equal_one_that_accumulates(train, blocks, tmp_path):
     assert differing(two, train("other", *options, "--lr", 0.005), tolerance=2e-5)
 
 
+def test_running_out_of_memory_cuts_the_batch_into_parts(train, monkeypatch):
+    options, loss = ("--batch-size", 4, "--angles", "30"), Trainer.loss
+    expected = train("accumulated", *options, "--accumulate", 2)
+
+    def fits_two(self, part):
+        if len(part) > 2:
+            raise torch.OutOfMemoryError
+        return loss(self, part)
+
+    monkeypatch.setattr(Trainer, "loss", fits_two)
+    assert not differing(train("shrunk", *options), expected)
+
+
 def test_a_nan_loss_stops_and_keeps_the_last_good_weights(blocks, tmp_path, rotbench, monkeypatch):
     monkeypatch.setattr("rotbench.training.loop._CHECKPOINT_SHARE", np.inf)
     loss, steps = Trainer.loss, iter(range(5))

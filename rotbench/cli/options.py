@@ -77,6 +77,12 @@ test_time = together(
     click.option("--tta-boxes", type=click.Choice(["ellipse", "corners"]), default="ellipse"),
     click.option("--probe", type=FILE, help="An orientation probe from `calibrate`, for steer."),
     max_detections,
+    click.option(
+        "--precision",
+        type=click.Choice(["float32", "bfloat16", "float16"]),
+        default="float32",
+        help="The backbone's. The shorter types are faster, and move the scores a little.",
+    ),
 )
 
 

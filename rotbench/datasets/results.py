@@ -84,8 +84,8 @@ def _read_coco(path: Path, dataset: Dataset) -> Results:
         (labels < 0).sum()
     )
     order = np.argsort(samples, kind="stable")
-    columns = (column.take(order, axis=0) for column in (samples, labels, boxes, scores))
-    return Results(*columns, names=dataset.distinct_names)  # type: ignore[misc]
+    boxes = boxes.take(order, axis=0)
+    return Results(samples[order], labels[order], boxes, scores[order], dataset.distinct_names)
 
 
 def _looked_up(ids: list[Any], look_up: Callable[[list[Any]], list[int]]) -> np.ndarray:

@@ -37,7 +37,8 @@ class DeformableConv(nn.Module):
         self.conv.weight = conv.weight
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.conv(x, self.offsets(x))
+        # torchvision has no kernel for bfloat16.
+        return self.conv(x.float(), self.offsets(x).float())
 
 
 def build_backbone(name: str, finest: int, steps: Preprocessing, pretrained: bool) -> Backbone:

@@ -2,11 +2,15 @@
 
 import hashlib
 import os
+import time
+from typing import Any, Self
 
 import torch
 from torch import nn
 
 from rotbench.errors import RotbenchError, first_line
+
+TOO_LARGE = "one image does not fit in the device's memory; lower --size"
 
 
 def choose_device(name: str | None = None) -> torch.device:
@@ -21,6 +25,33 @@ def choose_device(name: str | None = None) -> torch.device:
     if device.type == "cuda":
         torch.cuda.set_device(device)
     return device
+
+
+class Stopwatch:
+    """The time that a block takes for each of its `parts`. On a GPU, only reading it waits."""
+
+    def __init__(self, device: torch.device, parts: int = 1) -> None:
+        self._is_cuda, self._parts = device.type == "cuda", parts
+
+    def __enter__(self) -> Self:
+        self._start = self._now()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._end = self._now()
+
+    def _now(self) -> Any:
+        if not self._is_cuda:
+            return time.perf_counter()
+        event = torch.cuda.Event(enable_timing=True)
+        event.record()
+        return event
+
+    def seconds(self) -> float:
+        if not self._is_cuda:
+            return (self._end - self._start) / self._parts
+        self._end.synchronize()
+        return self._start.elapsed_time(self._end) / 1000 / self._parts
 
 
 def hash_weights(module: nn.Module) -> str:

@@ -2,12 +2,13 @@
 
 import operator
 from copy import deepcopy
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import torch
 from torch import Tensor, fx, nn
 
 from rotbench.detectors import winograd
+from rotbench.detectors.onednn import Convolution, Linear, finished, has_onednn
 
 Network = TypeVar("Network", bound=nn.Module)
 
@@ -15,66 +16,47 @@ Network = TypeVar("Network", bound=nn.Module)
 class FusedConv(nn.Module):
     """A convolution with its BatchNorm folded in, and perhaps a shortcut and a ReLU after it."""
 
-    def __init__(self, conv: nn.Conv2d, norm: nn.Module | None = None) -> None:
+    def __init__(
+        self, conv: nn.Conv2d, norm: nn.Module | None = None, precision: torch.dtype = torch.float32
+    ) -> None:
         super().__init__()
         weight = conv.weight.detach()
-        self.bias = weight.new_zeros(len(weight)) if conv.bias is None else conv.bias.detach()
+        bias = weight.new_zeros(len(weight)) if conv.bias is None else conv.bias.detach()
         if norm is not None:
             state = norm.state_dict()
             gain = state["weight"] * (state["running_var"] + getattr(norm, "eps", 1e-5)).rsqrt()
             weight = weight * gain[:, None, None, None]
-            self.bias = state["bias"] + (self.bias - state["running_mean"]) * gain
-        self.weight = weight.contiguous(memory_format=torch.channels_last)
-        self.geometry: Any = conv.padding, conv.stride, conv.dilation, conv.groups
-        self.relu = False
-        self._packed: dict[torch.Size | bytes, Tensor] = {}
-        self.transformed = winograd.transform_weight(weight) if winograd.suits(conv) else None
+            bias = state["bias"] + (bias - state["running_mean"]) * gain
+        self.precision, self.relu = precision, False
+        weight, bias = weight.to(precision), bias.to(precision)
+        self.direct = Convolution(
+            weight, bias, conv.padding, conv.stride, conv.dilation, conv.groups
+        )
+        suits = precision == torch.float32 and winograd.suits(conv)
+        self.winograd = winograd.Winograd(weight, bias) if suits else None
 
     def forward(self, x: Tensor, shortcut: Tensor | None = None) -> Tensor:
-        if (
-            self.transformed is not None
-            and len(x) == 1
-            and x[0, 0].numel() >= winograd.FEWEST_CELLS
-        ):
-            x = winograd.convolve(x, self.transformed, self.bias, self.relu and shortcut is None)
-            if shortcut is None:
-                return x
-        elif x.is_cpu and torch.backends.mkldnn.is_available():
-            return self._in_one_kernel(x, shortcut)
-        else:
-            padding, stride, dilation, groups = self.geometry
-            x = torch.conv2d(x, self.weight, self.bias, stride, padding, dilation, groups)
-        x = x if shortcut is None else x.add_(shortcut)
-        return x.relu_() if self.relu else x
-
-    def _packed_for(self, shape: torch.Size) -> Tensor:
-        """oneDNN picks one of a few layouts by the input's shape, and is very slow on another."""
-        if shape not in self._packed:
-            packed = torch.ops.mkldnn._reorder_convolution_weight(
-                self.weight, *self.geometry, shape
-            )
-            layout = torch.ops.mkldnn._get_mkldnn_serialized_md(packed).numpy().tobytes()
-            self._packed[shape] = self._packed.setdefault(layout, packed)
-        return self._packed[shape]
-
-    def _in_one_kernel(self, x: Tensor, shortcut: Tensor | None) -> Tensor:
-        fused = torch.ops.mkldnn._convolution_pointwise
-        arguments = self._packed_for(x.shape), self.bias, *self.geometry
-        if shortcut is None:
-            return fused(x, *arguments, "relu" if self.relu else "none", [], "")
-        return fused.binary(
-            x, shortcut, *arguments, "add", 1.0, "relu" if self.relu else None, [], None
-        )
+        if not (self.winograd and len(x) == 1 and x[0, 0].numel() >= winograd.FEWEST_CELLS):
+            return self.direct(x.to(self.precision), shortcut, self.relu)
+        x = self.winograd(x, self.relu and shortcut is None)
+        return x if shortcut is None else finished(x, shortcut, self.relu)
 
 
-def with_fast_convolutions(network: Network) -> Network:
-    """A copy for inference only. Unlike `fuse`, it needs no trace, so it suits any head."""
+def with_fast_layers(network: Network) -> Network:
+    """A copy for inference only. Unlike `fuse`, it needs no trace, so it suits any network."""
     network = deepcopy(network).eval()
-    winograd.share_threads()
+    if not all(map(has_onednn, network.parameters())):
+        return network
     for parent in list(network.modules()):
         for name, child in parent.named_children():
-            if type(child) is nn.Conv2d and winograd.suits(child):
+            if (
+                type(child) is nn.Conv2d
+                and child.padding_mode == "zeros"
+                and not isinstance(child.padding, str)
+            ):
                 parent.add_module(name, FusedConv(child))
+            elif type(child) is nn.Linear:
+                child.__class__ = Linear
     return network
 
 
@@ -90,10 +72,9 @@ class _Tracer(fx.Tracer):
         return is_opaque and not isinstance(module, nn.Sequential)
 
 
-def fuse(network: nn.Module) -> nn.Module:
+def fuse(network: nn.Module, precision: torch.dtype = torch.float32) -> nn.Module:
     """A copy for inference only, on the network's present device."""
     network = deepcopy(network).eval()
-    winograd.share_threads()
     traced = fx.GraphModule(network, _Tracer().trace(network))
     order = {node: position for position, node in enumerate(traced.graph.nodes)}
 
@@ -113,7 +94,7 @@ def fuse(network: nn.Module) -> nn.Module:
         if not (type(conv) is nn.Conv2d and after and _is_batch_norm(norm := module_of(after))):
             continue
         assert norm
-        traced.add_submodule(str(node.target), fused := FusedConv(conv, norm))
+        traced.add_submodule(str(node.target), fused := FusedConv(conv, norm, precision))
         absorb(node, after)
         after = follower(node)
         if after and after.target in (operator.add, operator.iadd):

@@ -2,6 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import nullcontext
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -10,9 +12,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rotbench.detections import Detections, Detector
+from rotbench.detections import Detections, Detector, check_precision
 from rotbench.detectors.devices import choose_device, hash_weights
-from rotbench.detectors.fusion import fuse, with_fast_convolutions
+from rotbench.detectors.fusion import fuse, with_fast_layers
 from rotbench.detectors.scaling import Scaling
 from rotbench.errors import RotbenchError
 from rotbench.files import fingerprint
@@ -63,7 +65,7 @@ class Backbone(nn.Module):
     ) -> None:
         super().__init__()
         self.network, self.preprocessing = network.eval().requires_grad_(False), preprocessing
-        self.stages, self.can_fuse = stages, can_fuse
+        self.stages, self.can_fuse, self.precision = stages, can_fuse, torch.float32
         side = 64
         maps = self._maps(network, torch.zeros(1, 3, side, side, device=self.device))
         strides = [side // level.shape[-1] for level in maps]
@@ -82,35 +84,53 @@ class Backbone(nn.Module):
 
     def forget(self) -> None:
         """Drop what was derived from the weights, once they have changed or moved."""
-        self.__dict__.pop("_fused", None)
-        self.__dict__.pop("identity", None)
+        for name in ("_fused", "_statistics", "identity"):
+            self.__dict__.pop(name, None)
+
+    def in_precision(self, precision: torch.dtype) -> Self:
+        """The same weights, run in another type. Its maps are float32 all the same."""
+        if precision == self.precision:
+            return self
+        twin = copy(self)
+        twin.precision = precision
+        twin.forget()
+        return twin
 
     @cached_property
     def identity(self) -> str:
         """Equal for backbones that give equal maps."""
         steps = self.preprocessing
         epsilons = [getattr(module, "eps", None) for module in self.network.modules()]
-        inputs = list(steps.mean), list(steps.std), steps.multiple
+        inputs = list(steps.mean), list(steps.std), steps.multiple, self.precision
         return fingerprint(hash_weights(self.network), self.levels, epsilons, inputs)
 
     @cached_property
     def _fused(self) -> nn.Module:
-        return fuse(self.network) if self.can_fuse else self.network
+        if self.can_fuse:
+            return fuse(self.network, self.precision)
+        return with_fast_layers(self.network) if self.precision == torch.float32 else self.network
+
+    @cached_property
+    def _statistics(self) -> Tensor:
+        steps = self.preprocessing
+        return torch.tensor([steps.mean, steps.std], device=self.device) * 255
 
     def padded(self, size: Size) -> Size:
         multiple = self.preprocessing.multiple
         return -(-size[0] // multiple) * multiple, -(-size[1] // multiple) * multiple
 
-    def forward(self, images: Sequence[np.ndarray]) -> Maps:
+    def forward(self, images: Sequence[np.ndarray | Tensor]) -> Maps:
         """The maps of images that have one padded size."""
-        width, height = self.padded(size_of(images[0]))
+        width, height = self.padded((images[0].shape[1], images[0].shape[0]))
         batch = torch.zeros(len(images), height, width, 3, device=self.device)
-        mean, std = batch.new_tensor([self.preprocessing.mean, self.preprocessing.std]) * 255
+        mean, std = self._statistics
         for slot, image in zip(batch, images, strict=True):
-            pixels = torch.tensor(image).to(self.device, non_blocking=True)
+            pixels = image if isinstance(image, Tensor) else torch.tensor(image)
             slot[: image.shape[0], : image.shape[1]].copy_(pixels).sub_(mean).div_(std)
         network = self.network if torch.is_grad_enabled() else self._fused
-        return self._maps(network, batch.permute(0, 3, 1, 2))
+        is_full = self.precision == torch.float32
+        with nullcontext() if is_full else torch.autocast(self.device.type, self.precision):
+            return [level.float() for level in self._maps(network, batch.permute(0, 3, 1, 2))]
 
     def _maps(self, network: nn.Module, batch: Tensor) -> Maps:
         maps = network(batch)
@@ -166,13 +186,18 @@ class SplitDetector(Detector):
         self.forget()
         return self
 
+    def configured(self, max_detections: int, precision: str) -> Self:
+        twin = super().configured(max_detections, "float32")
+        twin.backbone = self.backbone.in_precision(getattr(torch, check_precision(precision)))
+        return twin
+
     def forget(self) -> None:
         """Drop what was derived from the head's weights, once they have changed or moved."""
         self.__dict__.pop("fast_head", None)
 
     @cached_property
     def fast_head(self) -> Head:
-        return with_fast_convolutions(self.head)
+        return with_fast_layers(self.head)
 
     def scaled(self, maps: Maps) -> Maps:
         """A backbone's maps as the head takes them."""

@@ -8,7 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-FEWEST_CELLS = 150
+from rotbench.detectors.onednn import Convolution
+
+FEWEST_CELLS = 100
 _TILE, _PATCH = 4, 6
 # Interpolation at 0, 1, -1, 2, -2 and infinity. `_spread` and `_gather` are its other two parts.
 _KERNEL = (
@@ -20,32 +22,37 @@ _2, _4, _5, _8 = map(np.float32, (2, 4, 5, 8))
 def suits(conv: torch.nn.Conv2d) -> bool:
     """With fewer channels, moving the data costs more than the multiplications save."""
     shape = conv.kernel_size, conv.padding, conv.stride, conv.dilation, conv.groups
-    is_wide = min(conv.in_channels, conv.out_channels) >= 128
+    is_wide = min(conv.in_channels, conv.out_channels) >= 64
     return conv.weight.is_cpu and is_wide and shape == ((3, 3), (1, 1), (1, 1), (1, 1), 1)
 
 
-def share_threads() -> None:
+class Winograd:
+    """One image's 3 x 3 convolution with stride 1 and padding 1. The result is channels-last."""
+
+    def __init__(self, weight: Tensor, bias: Tensor) -> None:
+        _share_threads()
+        spectra = torch.einsum("pt,oit->poi", torch.kron(_KERNEL, _KERNEL), weight.flatten(2))
+        # A matrix product for each point of the spectrum is a 1 x 1 convolution in groups.
+        self._multiply = Convolution(spectra.flatten(0, 1)[..., None, None], groups=_PATCH**2)
+        self._bias = bias.numpy()
+
+    def __call__(self, x: Tensor, relu: bool) -> Tensor:
+        _, channels, height, width = x.shape
+        tiles = -(-height // _TILE) * -(-width // _TILE)
+        spectra = torch.empty(tiles, _PATCH**2, channels)
+        _transform_input(x[0].permute(1, 2, 0).contiguous().numpy(), spectra.numpy())
+        products = self._multiply(spectra.view(1, tiles, 1, -1).permute(0, 3, 1, 2))
+        by_tile = products.permute(0, 2, 3, 1).reshape(tiles, _PATCH**2, -1)
+        result = torch.empty(height, width, len(self._bias))
+        _transform_output(by_tile.numpy(), self._bias, 0.0 if relu else -np.inf, result.numpy())
+        return result[None].permute(0, 3, 1, 2)
+
+
+def _share_threads() -> None:
     """numba and torch use one OpenMP pool, and numba resizes it as it starts."""
     threads = torch.get_num_threads()
     numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
     torch.set_num_threads(threads)
-
-
-def transform_weight(weight: Tensor) -> Tensor:
-    """From (out, in, 3, 3) to (36, in, out)."""
-    taps = weight.permute(2, 3, 1, 0)
-    return (torch.kron(_KERNEL, _KERNEL) @ taps.reshape(9, -1)).view(-1, *taps.shape[2:])
-
-
-def convolve(x: Tensor, transformed: Tensor, bias: Tensor, relu: bool = False) -> Tensor:
-    """One image's 3 x 3 convolution with stride 1 and padding 1. The result is channels-last."""
-    _, channels, height, width = x.shape
-    tiles = -(-height // _TILE) * -(-width // _TILE)
-    spectra, result = torch.empty(tiles, _PATCH**2, channels), torch.empty(height, width, len(bias))
-    _transform_input(x[0].permute(1, 2, 0).contiguous().numpy(), spectra.numpy())
-    products = torch.bmm(spectra.transpose(0, 1), transformed)
-    _transform_output(products.numpy(), bias.numpy(), 0.0 if relu else -np.inf, result.numpy())
-    return result[None].permute(0, 3, 1, 2)
 
 
 @numba.njit(inline="always", fastmath={"contract"})
@@ -92,15 +99,11 @@ def _transform_output(
 ) -> None:
     height, width, channels = image.shape
     columns, lowest = -(-width // _TILE), np.float32(floor)
-    for row in numba.prange(products.shape[1] // columns):
-        patch = np.empty((_PATCH**2, channels), np.float32)
+    for row in numba.prange(len(products) // columns):
         half = np.empty((_TILE, _PATCH, channels), np.float32)
         line = np.empty((_TILE, channels), np.float32)
         for column in range(columns):
-            for i in range(_PATCH**2):
-                for channel in range(channels):
-                    patch[i, channel] = products[i, row * columns + column, channel]
-            _gather(patch.reshape(_PATCH, -1), half.reshape(_TILE, -1))
+            _gather(products[row * columns + column].reshape(_PATCH, -1), half.reshape(_TILE, -1))
             for i in range(min(_TILE, height - _TILE * row)):
                 _gather(half[i], line)
                 for j in range(min(_TILE, width - _TILE * column)):

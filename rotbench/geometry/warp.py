@@ -64,7 +64,7 @@ def _warp(
             at = (y + i * dy >> _BITS) * stride + (x + i * dx >> _BITS)
             above[i], below[i] = pairs[np.uint64(at)], pairs[np.uint64(at + stride)]
         for i in range(count):
-            right, low, colour = _fraction(x + i * dx), _fraction(y + i * dy), 0
+            right, low, colour = _fraction(x + i * dx), _fraction(y + i * dy), np.int32(0)
             for channel in range(3):
                 top = _between(above[i], channel, right)
                 value = top + low * (_between(below[i], channel, right) - top)

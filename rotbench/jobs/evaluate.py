@@ -53,6 +53,7 @@ def evaluate(
     bin_width: float = 15,
     probe: Path | None = None,
     device: str | None = None,
+    precision: str = "float32",
 ) -> Run:
     """Sweep one model or a list of them. In the list, `(model, methods)` sets a model's own."""
     dataset = dataset if isinstance(dataset, Dataset) else load_dataset(dataset)
@@ -60,17 +61,14 @@ def evaluate(
     dataset.check_images()
     if not dataset.used_names():
         raise RotbenchError(f"{dataset.source}: has no objects to score against")
+    listed = models if isinstance(models, list) else [models]
     entries = [
-        (as_detector(entry[0], device), entry[1])
-        if isinstance(entry, tuple)
-        else (as_detector(entry, device), methods)
-        for entry in (models if isinstance(models, list) else [models])
+        (as_detector(model, device).configured(max_detections, precision), own_methods)
+        for model, own_methods in (m if isinstance(m, tuple) else (m, methods) for m in listed)
     ]
     if dataset.rotated:
         canvas, boxes = dataset.rotated["canvas"], dataset.rotated["boxes"]
     boxes = boxes or _trained_boxes([detector.trained_boxes for detector, _ in entries])
-    for detector, _ in entries:
-        detector.max_detections = max_detections
     rows = make_rows(entries, size=size, tta_boxes=tta_boxes, boxes=boxes, probe=probe)
     warnings = [*check_classes(rows, dataset, class_map), *_cautions(rows, dataset)]
     for warning in warnings:
@@ -80,7 +78,7 @@ def evaluate(
     settings = asdict(staging) | {"angles": list(angles.fixed) or RANDOM, "seed": angles.seed}
     settings |= {"size": size, "tta_boxes": tta_boxes, "max_detections": max_detections}
     settings |= {"class_map": class_map, "bin": bin_width, "probe": probe and file_hash(probe)}
-    settings["models"] = _describe(rows)
+    settings |= {"models": _describe(rows), "precision": precision}
     # The kind of device alone, since each process of a run has its own.
     devices = (row.detector.device.partition(":")[0] for row in rows if row.detector.device)
     settings["device"] = next(devices, "cpu")

@@ -10,7 +10,6 @@ import numpy as np
 from rotbench import acf
 from rotbench.datasets.layout import folded
 from rotbench.datasets.rolls import rolls_of
-from rotbench.detections import MAX_DETECTIONS
 from rotbench.detectors import DEFAULT_MODEL, load_detector
 from rotbench.drawing import draw_boxes
 from rotbench.errors import RotbenchError
@@ -31,7 +30,6 @@ def predict(
     angle: str | None = None,
     weights: Path | None = None,
     device: str | None = None,
-    max_detections: int = MAX_DETECTIONS,
     draw_above: float = 0.5,
     rotation_map: bool = False,
     out: Path | None = None,
@@ -41,7 +39,6 @@ def predict(
     paths = find_images(inputs)
     rolls = [None] * len(paths) if angle is None else rolls_of(paths, angle)
     detector = load_detector(model, weights=weights, device=device)
-    detector.max_detections = max_detections
     detect = robust(detector, method, **options)
     if angle is not None and detect.method_name != "steer":
         raise RotbenchError(

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from rotbench.detectors.devices import choose_device
+from rotbench.detectors.fusion import with_fast_layers
 from rotbench.images import resize
 
 ENCODER = "facebook/dinov2-small"
@@ -48,6 +49,7 @@ def _encoder(device: str | None) -> tuple[Any, Tensor]:
 
     model = load_pretrained(AutoModel, ENCODER).to(choose_device(device)).requires_grad_(False)
     blank = torch.zeros(1, 1 + PATCHES**2, model.config.hidden_size, device=model.device)
+    model.encoder = with_fast_layers(model.encoder)
     return model, model.embeddings.interpolate_pos_encoding(blank, SIDE, SIDE)
 
 

@@ -84,11 +84,14 @@ def robust(
     *,
     size: int | None = None,
     device: str | None = None,
+    precision: str = "float32",
+    max_detections: int | None = None,
     tta_boxes: str = "ellipse",
     probe: Path | None = None,
 ) -> Robust:
     """Make a model robust to rotation: by the method it was trained for, or else by `steer`."""
     detector = as_detector(model, device)
+    detector = detector.configured(max_detections or detector.max_detections, precision)
     method = method or detector.trained_for or "steer"
     result = Robust(detector, method, size=size, tta_boxes=tta_boxes, probe=probe)
     if result.is_untuned:

@@ -50,18 +50,20 @@ class Scene:
     def _run_backbone(self, heads: "dict[Pool, list[SplitDetector]]") -> None:
         import torch
 
+        from rotbench.detectors.devices import Stopwatch
         from rotbench.methods.pooling import pool_views
 
         backbone = next(iter(heads.values()))[0].backbone
-        seconds: dict[float, float] = {}
+        of_views: dict[float, Stopwatch] = {}
+        timings: dict[Hashable, Stopwatch] = {}
         with torch.no_grad():
-            for pool, maps in pool_views(backbone, self.views, heads, seconds):
+            for pool, maps in pool_views(backbone, self.views, heads, of_views):
                 size = self.views.rotation(pool.frame).size
                 for detector in heads[pool]:
-                    self.once((detector, pool), detector.detect_in, maps, size)
-        for pool, detectors in heads.items():
-            for detector in detectors:
-                self.seconds.update({(detector, view): seconds[view] for view in pool.views})
+                    with Stopwatch(backbone.device) as timings[detector, pool]:
+                        self.results[detector, pool] = detector.detect_in(maps, size)
+                    timings.update({(detector, view): of_views[view] for view in pool.views})
+        self.seconds.update({key: stopwatch.seconds() for key, stopwatch in timings.items()})
 
 
 @dataclass

@@ -14,6 +14,7 @@ from torch import distributed
 from rotbench.datasets import Dataset
 from rotbench.datasets.names import match_classes
 from rotbench.detections import Detections
+from rotbench.detectors.devices import TOO_LARGE
 from rotbench.detectors.scaling import Moments, moments
 from rotbench.detectors.split import NotFinite
 from rotbench.errors import RotbenchError
@@ -62,6 +63,7 @@ class Trainer:
         detector, self.trains_backbone = self.detector, inputs.cache is None
         self.network = detector.network if self.trains_backbone else detector.head
         self.network.requires_grad_(True)
+        self.parts = recipe.accumulate
         slots = match_classes(data.training.names, detector.labels)
         # A class with no slot has no objects in the training split.
         self.labels = [
@@ -179,15 +181,8 @@ class Trainer:
             group["lr"] = (
                 self.schedule.learning_rate * self.schedule.rate_factor(step) * group["share"]
             )
-        self.optimiser.zero_grad()
-        total = torch.zeros(1, device=self.device)
-        for part in filter(
-            None, (mine[i :: self.recipe.accumulate] for i in range(self.recipe.accumulate))
-        ):
-            loss = self.loss(part) * len(part) / batch_size
-            total += loss.detach()
-            if loss.requires_grad:
-                self.scaler.scale(loss).backward()
+        while (total := self._backward(mine, batch_size)) is None:
+            self.parts *= 2
         if world_size() > 1:
             self._sum_over_processes(total)
         if total.isfinite():
@@ -197,6 +192,22 @@ class Trainer:
             self.scaler.step(self.optimiser)
             self.scaler.update()
         return total.item()
+
+    def _backward(self, mine: list[Fetched], batch_size: int) -> torch.Tensor | None:
+        """This process's gradients and loss, or None if smaller parts might fit in memory."""
+        self.optimiser.zero_grad()
+        total = torch.zeros(1, device=self.device)
+        try:
+            for part in filter(None, (mine[i :: self.parts] for i in range(self.parts))):
+                loss = self.loss(part) * len(part) / batch_size
+                total += loss.detach()
+                if loss.requires_grad:
+                    self.scaler.scale(loss).backward()
+        except torch.OutOfMemoryError:
+            if self.parts >= len(mine):
+                raise RotbenchError(TOO_LARGE) from None
+            return None
+        return total
 
     def _sum_over_processes(self, loss: torch.Tensor) -> None:
         weights = list(self.network.parameters())

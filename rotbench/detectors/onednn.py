@@ -1,0 +1,67 @@
+"""Layers for inference that call oneDNN themselves, where torch would take a slower way."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+
+def has_onednn(weight: Tensor) -> bool:
+    if not (weight.is_cpu and torch.backends.mkldnn.is_available()):
+        return False
+    if weight.dtype == torch.bfloat16:
+        return torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    return weight.dtype == torch.float32
+
+
+def finished(x: Tensor, shortcut: Tensor | None, relu: bool) -> Tensor:
+    x = x if shortcut is None else x.add_(shortcut)
+    return x.relu_() if relu else x
+
+
+class Linear(nn.Linear):
+    """torch gives a matrix product to MKL, which takes twice as long on AMD's processors."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not x.numel():
+            return super().forward(x)
+        return torch.ops.mkldnn._linear_pointwise(x, self.weight, self.bias, "none", [], "")
+
+
+class Convolution:
+    """A channels-last convolution, a shortcut and a ReLU: one pass over memory on a CPU."""
+
+    def __init__(
+        self,
+        weight: Tensor,
+        bias: Tensor | None = None,
+        padding: Any = (0, 0),
+        stride: Any = (1, 1),
+        dilation: Any = (1, 1),
+        groups: int = 1,
+    ) -> None:
+        self._weight, self._bias = weight.contiguous(memory_format=torch.channels_last), bias
+        self._geometry = padding, stride, dilation, groups
+        self._has_onednn = has_onednn(weight)
+        self._packed: dict[torch.Size | bytes, Tensor] = {}
+
+    def __call__(self, x: Tensor, shortcut: Tensor | None = None, relu: bool = False) -> Tensor:
+        if not (self._has_onednn and len(x)):
+            padding, stride, dilation, groups = self._geometry
+            x = torch.conv2d(x, self._weight, self._bias, stride, padding, dilation, groups)
+            return finished(x, shortcut, relu)
+        fused = torch.ops.mkldnn._convolution_pointwise
+        arguments = self._packed_for(x.shape), self._bias, *self._geometry
+        if shortcut is None:
+            return fused(x, *arguments, "relu" if relu else "none", [], "")
+        return fused.binary(x, shortcut, *arguments, "add", 1.0, "relu" if relu else None, [], None)
+
+    def _packed_for(self, shape: torch.Size) -> Tensor:
+        """oneDNN picks one of a few layouts by the input's shape, and is very slow on another."""
+        if shape not in self._packed:
+            packed = torch.ops.mkldnn._reorder_convolution_weight(
+                self._weight, *self._geometry, shape
+            )
+            layout = torch.ops.mkldnn._get_mkldnn_serialized_md(packed).numpy().tobytes()
+            self._packed[shape] = self._packed.setdefault(layout, packed)
+        return self._packed[shape]

@@ -1,0 +1,78 @@
+"""Rotation where the network runs: of the image to a view, and of a view's maps back."""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from rotbench.detectors.split import Backbone, Level, Maps
+from rotbench.geometry import Rotation, Size, normalise
+from rotbench.methods.views import Views
+
+
+class DeviceViews:
+    """The pixels of `Views`, to within a level, from one copy of the image on the device."""
+
+    def __init__(self, views: Views, device: torch.device) -> None:
+        self.views, self._first_quadrant = views, {0.0: torch.tensor(views.pixels).to(device)}
+
+    def image(self, angle: float) -> Tensor:
+        rest = normalise(angle % 90)
+        if rest not in self._first_quadrant:
+            self._first_quadrant[rest] = self._turned(self.views.rotation(rest))
+        return self._first_quadrant[rest].rot90(int(angle // 90))
+
+    def _turned(self, view: Rotation) -> Tensor:
+        pixels = self._first_quadrant[0].permute(2, 0, 1)[None].float()
+        # `grid_sample` counts from -1 at one edge of the image to 1 at the other.
+        matrix = view.inverse.matrix * 2 / np.array(view.source_size)[:, None] - (0, 0, 1)
+        grid = torch.stack(_positions(matrix, view.size, 1, 0.5, pixels.device), dim=2)
+        turned = functional.grid_sample(pixels, grid[None], align_corners=False)
+        return turned[0].permute(1, 2, 0).round().byte()
+
+
+def _positions(
+    matrix: np.ndarray, cells: Size, stride: int, offset: float, device: torch.device
+) -> tuple[Tensor, Tensor]:
+    """Where `matrix` takes the centre of each cell. Plain numbers need no copy to the device."""
+    (xx, xy, x0), (yx, yy, y0) = matrix.tolist()
+    across, down = (torch.arange(count, device=device) * stride + offset for count in cells)
+    return xx * across + (xy * down + x0)[:, None], yx * across + (yy * down + y0)[:, None]
+
+
+def turn_back(backbone: Backbone, maps: Maps, view: Rotation, frame: Rotation) -> Maps:
+    """A view's maps on the cells of another view, `frame`, with -inf where they do not reach."""
+    return [
+        _resample(features, level, view, frame, backbone.padded(frame.size))
+        for features, level in zip(maps, backbone.levels, strict=True)
+    ]
+
+
+def _resample(
+    features: Tensor, level: Level, view: Rotation, frame: Rotation, padded: Size
+) -> Tensor:
+    _, channels, height, width = features.shape
+    columns, rows = (-(-side // level.stride) for side in padded)
+    matrix = view.matrix @ np.vstack([frame.inverse.matrix, [0, 0, 1]])
+    centres = _positions(matrix, (columns, rows), level.stride, level.offset, features.device)
+    x, y = map(torch.flatten, centres)
+    is_outside = (x < 0) | (x > view.size[0]) | (y < 0) | (y > view.size[1])
+
+    def neighbours(position: Tensor, count: int) -> tuple[Tensor, Tensor]:
+        cell = ((position - level.offset) / level.stride).clamp(0, count - 1)
+        before = cell.floor()
+        indices = torch.stack([before, (before + 1).clamp(max=count - 1)], dim=1).long()
+        return indices, torch.stack([1 - (cell - before), cell - before], dim=1)
+
+    (left, left_weights), (top, top_weights) = neighbours(x, width), neighbours(y, height)
+    indices = (top[:, :, None] * width + left[:, None]).flatten(1)
+    weights = (top_weights[:, :, None] * left_weights[:, None]).flatten(1)
+    # Bilinear sampling as a weighted sum of four rows, which beats `grid_sample` on many channels.
+    table = features[0].permute(1, 2, 0).reshape(-1, channels)
+    sampled = functional.embedding_bag(indices, table, per_sample_weights=weights, mode="sum")
+    if sampled.is_cpu:
+        sampled[is_outside.nonzero()[:, 0]] = -torch.inf
+    else:
+        # A pass over every cell, since listing the few outside would wait for the device.
+        sampled.masked_fill_(is_outside[:, None], -torch.inf)
+    return sampled.view(1, rows, columns, channels).permute(0, 3, 1, 2)
