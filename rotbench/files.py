@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-import uuid
+import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -50,13 +50,16 @@ def read_json(path: Path, **options: Any) -> Any:
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """A temporary path that becomes `path` only if the block completes."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(uuid.uuid4().hex + TEMPORARY_SUFFIX)
+    folder = path.parent
+    if not folder.is_dir():
+        folder.mkdir(parents=True, exist_ok=True)
+    temporary = folder / (secrets.token_hex() + TEMPORARY_SUFFIX)
     try:
         yield temporary
         temporary.replace(path)
-    finally:
+    except BaseException:
         temporary.unlink(missing_ok=True)
+        raise
 
 
 def write_bytes(path: Path, content: bytes) -> None:
@@ -98,7 +101,7 @@ def walk(root: Path, skip_marked_by: str | None = None) -> Iterator[Path]:
             continue
         seen.add(real)
         folders[:] = sorted(name for name in folders if name[0] != "." and name != "__MACOSX")
-        yield from (Path(folder, name) for name in sorted(names) if name[0] != ".")
+        yield from map(Path(folder).joinpath, sorted(name for name in names if name[0] != "."))
 
 
 def file_hash(path: Path) -> str:

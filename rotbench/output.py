@@ -104,11 +104,12 @@ def reserve(folder: Path, command: str, sources: Iterable[Path] = ()) -> None:
 
 def _publish(staging: Path, folder: Path, command: str, run: str) -> None:
     state = folder / STATE
-    names = [
-        path.relative_to(staging).as_posix()
-        for path in walk(staging)
-        if path.suffix != TEMPORARY_SUFFIX
-    ]
+    names, depth = [], len(staging.parts)
+    for path in walk(staging):
+        if path.name.endswith(TEMPORARY_SUFFIX):
+            path.unlink()
+        else:
+            names.append("/".join(path.parts[depth:]))
     earlier = {name for name in _record(folder)["files"] if _stays_inside(name)}
     foreign = [name for name in names if name not in earlier and (folder / name).exists()]
     if foreign:
@@ -121,14 +122,19 @@ def _publish(staging: Path, folder: Path, command: str, run: str) -> None:
     for parent in sorted({up for name in earlier for up in Path(name).parents[:-1]}, reverse=True):
         with suppress(OSError):
             (folder / parent).rmdir()
-    for parent in {Path(name).parent for name in names}:
-        (folder / parent).mkdir(parents=True, exist_ok=True)
-    # Annotations and descriptions lie nearest the top, and must not precede what they describe.
-    for name in sorted(names, key=lambda name: -name.count("/")):
-        (staging / name).replace(folder / name)
+    _move_into(folder, staging)
     write_json(state / _RECORD, {"command": command, "run": run, "files": names})
     shutil.rmtree(state / "work")
     (state / _MOVING).unlink()
+
+
+def _move_into(target: Path, source: Path) -> None:
+    """Folders go first, so that annotations and descriptions never precede what they describe."""
+    for entry in sorted(source.iterdir(), key=Path.is_file):
+        if entry.is_dir() and (target / entry.name).is_dir():
+            _move_into(target / entry.name, entry)
+        else:
+            entry.replace(target / entry.name)
 
 
 def _stays_inside(name: str) -> bool:

@@ -6,9 +6,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from rotbench.allocator import collector_paused
 from rotbench.datasets.layout import folded
 from rotbench.datasets.load import FORMATS
 from rotbench.datasets.manifest import CONTACT_SHEET, write_manifest
@@ -62,15 +64,15 @@ def make_dataset(
         draw = partial(_write_images, root=output.staging, sheet=sheet)
         # The workers spend their time outside Python, so the labels are done here meanwhile.
         with in_background(draw, jobs, workers) as drawn:
-            results = [
-                _labelled(replace(split, source=out, format=format, rotated=settings), plan, boxes)
-                for split, plan in zip(splits, plans, strict=True)
-            ]
-            if is_leader():
-                results[0].notes.update(FORMATS[format].write(results, output.staging))
-                notes = sum((result.notes for result in results), Notes())
-                summary = {"objects_without_mask": notes[NO_MASK], "notes": dict(notes)}
-                write_manifest(output.staging, results, settings | summary)
+            with collector_paused():
+                results = [
+                    _labelled(
+                        replace(split, source=out, format=format, rotated=settings), plan, boxes
+                    )
+                    for split, plan in zip(splits, plans, strict=True)
+                ]
+                if is_leader():
+                    _write_labels(results, output.staging, settings)
             deque(progress(drawn, len(jobs), "make-dataset"), maxlen=0)
         barrier()
         if is_leader():
@@ -110,12 +112,19 @@ def _labelled(split: Dataset, jobs: list[_Job], boxes: str) -> Dataset:
     return split
 
 
+def _write_labels(results: list[Dataset], root: Path, settings: dict[str, Any]) -> None:
+    results[0].notes.update(FORMATS[settings["format"]].write(results, root))
+    notes = sum((result.notes for result in results), Notes())
+    summary = {"objects_without_mask": notes[NO_MASK], "notes": dict(notes)}
+    write_manifest(root, results, settings | summary)
+
+
 def _write_images(job: _Job, root: Path, sheet: "_ContactSheet") -> None:
-    missing = [(rotation, path) for rotation, _, path in job.copies if not (root / path).exists()]
-    if missing:
-        pixels = job.sample.read()
-        for rotation, path in missing:
-            write_image(root / path, turned := rotation.image(pixels))
+    pixels = None
+    for rotation, _, path in job.copies:
+        if not (target := root / path).exists():
+            pixels = job.sample.read() if pixels is None else pixels
+            write_image(target, turned := rotation.image(pixels))
             sheet.offer(path, turned)
 
 

@@ -1,10 +1,8 @@
 """From a folder or an annotation file to one split, whatever the format."""
 
-import gc
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
+from rotbench.allocator import collector_paused
 from rotbench.datasets import coco, voc, yolo
 from rotbench.datasets.layout import split_in
 from rotbench.datasets.manifest import apply_manifest, find_manifest
@@ -39,7 +37,7 @@ def load_dataset(
     if name not in splits:
         wanted = f"no split {split!r}" if split else f"no {prefer[0]} split"
         raise RotbenchError(f"{source}: has {wanted}; choose --split from {some(list(splits))}")
-    with _collector_paused():
+    with collector_paused():
         dataset = splits[name]()
     if not dataset.samples:
         raise RotbenchError(f"{dataset.source}: lists no images")
@@ -47,18 +45,6 @@ def load_dataset(
     if manifest:
         apply_manifest(manifest, dataset)
     return dataset
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Reading makes millions of objects and no cycles, so looking for cycles is wasted."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def split_names(source: Path, images: Path | None = None) -> list[str]:

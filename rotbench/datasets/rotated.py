@@ -53,17 +53,14 @@ def _rotate_instance(
         return None
     notes[NO_MASK] += uses_mask and mask is None
     notes[_CLIPPED] += share < 1
-    return replace(
-        item,
-        box=box,
-        mask=mask,
-        area=masks.area(mask) if isinstance(mask, dict) else item.area * share,
-        keypoints=None if item.keypoints is None else _rotate_keypoints(item.keypoints, rotation),
-        parts=tuple(
-            (name, clip_boxes(rotation.boxes(part, box_rule)[0], rotation.size))
-            for name, part in item.parts
-        ),
+    parts = tuple(
+        (name, clip_boxes(rotation.boxes(part, box_rule)[0], rotation.size))
+        for name, part in item.parts
     )
+    area = masks.area(mask) if isinstance(mask, dict) else item.area * share
+    keypoints = None if item.keypoints is None else _rotate_keypoints(item.keypoints, rotation)
+    flags = item.crowd, item.difficult
+    return Instance(item.id, item.category, box, area, mask, *flags, keypoints, parts, item.extra)
 
 
 def _rotate_mask(mask: masks.Mask, rotation: Rotation) -> tuple[masks.Mask | None, float]:

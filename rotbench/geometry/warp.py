@@ -51,7 +51,7 @@ def _warp(
     pairs: np.ndarray, columns: int, rows: int, matrix: np.ndarray, pixels: np.ndarray, width: int
 ) -> None:
     above, below = np.empty(width, np.int64), np.empty(width, np.int64)
-    line = np.empty(width, np.uint32)
+    places, line = np.empty(width, np.uint32), np.empty(width, np.uint32)
     dx, dy, stride = matrix[0, 0], matrix[1, 0], columns + 2
     for row in range(len(pixels) // width):
         x, y = matrix[0, 1] * row + matrix[0, 2] + UNIT, matrix[1, 1] * row + matrix[1, 2] + UNIT
@@ -59,10 +59,12 @@ def _warp(
         down = _span(y, dy, (rows + 1) * UNIT, width)
         first = max(across[0], down[0])
         count, x, y = min(across[1], down[1]) - first, x + first * dx, y + first * dy
-        # Three loops, because only the one that touches no scattered memory can be vectorised.
+        # Separate loops, because those that touch scattered memory cannot be vectorised.
         for i in range(count):
-            at = (y + i * dy >> _BITS) * stride + (x + i * dx >> _BITS)
-            above[i], below[i] = pairs[np.uint64(at)], pairs[np.uint64(at + stride)]
+            down_to, along = np.uint32(y + i * dy >> _BITS), np.uint32(x + i * dx >> _BITS)
+            places[i] = down_to * np.uint32(stride) + along
+        for i in range(count):
+            above[i], below[i] = pairs[places[i]], pairs[places[i] + np.uint64(stride)]
         for i in range(count):
             right, low, colour = _fraction(x + i * dx), _fraction(y + i * dy), np.int32(0)
             for channel in range(3):

@@ -26,6 +26,8 @@ from scripts.bench.harness import Comparison
 
 QUALITY = [cv2.IMWRITE_JPEG_QUALITY, JPEG_QUALITY]
 OCCUPANCY_ANGLES = range(0, 360, 5)
+# Read before a peer turns OpenCV's own threads off, which would make it 1.
+WORKERS = thread_count()
 
 
 def quiet_coco(source: Path) -> COCO:
@@ -80,7 +82,7 @@ def in_processes(function, items: list) -> list:
     global _forked
     _forked = function
     cv2.setNumThreads(0)
-    with multiprocessing.get_context("fork").Pool(thread_count()) as pool:
+    with multiprocessing.get_context("fork").Pool(WORKERS) as pool:
         return pool.map(_call_forked, items, chunksize=1)
 
 
@@ -101,7 +103,7 @@ def pixels_alone(source: Path):
         return turned.shape[1::-1]
 
     def work():
-        with ThreadPoolExecutor(thread_count()) as pool:
+        with ThreadPoolExecutor(WORKERS) as pool:
             out = Path(tempfile.mkdtemp(dir=source.parent.parent))
             return {"sizes": list(pool.map(partial(turn, out), images))}
 

@@ -25,16 +25,24 @@ class PooledBackbone(nn.Module):
             32 * math.ceil((math.hypot(height, width) - side) / 64) for side in (height, width)
         )
         padded, pooled = nn.functional.pad(pixels, (left, left, top, top)), None
+
+        def stride_of(level: Tensor) -> int:
+            return 2 ** round(math.log2(padded.shape[2] / level.shape[2]))
+
+        def turned_back(level: Tensor, angle: float) -> Tensor:
+            # About the image's true centre. It costs nothing, and lets the results be compared.
+            centre = [(side - 1) / 2 / stride_of(level) + 0.5 for side in padded.shape[:1:-1]]
+            return rotate(level, -angle, InterpolationMode.BILINEAR, center=centre)
+
         for step in range(self.views):
             angle = 360 * step / self.views
             maps = self.backbone(rotate(padded, angle, InterpolationMode.BILINEAR))
             levels = maps.values() if isinstance(maps, dict) else maps
-            turned = [rotate(level, -angle, InterpolationMode.BILINEAR) for level in levels]
+            turned = [turned_back(level, angle) for level in levels]
             pooled = turned if pooled is None else list(map(torch.maximum, pooled, turned))
         cut = []
         for level in pooled:
-            stride = round(padded.shape[2] / level.shape[2] / 4) * 4
-            y, x = top // stride, left // stride
+            y, x = top // stride_of(level), left // stride_of(level)
             cut.append(level[:, :, y : level.shape[2] - y, x : level.shape[3] - x])
         return OrderedDict(zip(maps, cut, strict=True)) if isinstance(maps, dict) else cut
 

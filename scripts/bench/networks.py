@@ -42,6 +42,8 @@ def stock_model(name: str):
         model.backbone.body.load_state_dict(
             {k: v for k, v in pretrained.items() if not k.startswith("fc.")}
         )
+        # Scores far enough apart for some to pass the floor, as a trained head's do.
+        model.roi_heads.box_predictor.cls_score.weight.data *= 10
         model.transform.resize = lambda image, target: (image, target)
     torch.set_grad_enabled(False)
     return model.eval().to(choose_device())
