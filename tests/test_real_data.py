@@ -157,7 +157,7 @@ def test_every_head_overfits_with_its_backbone_untouched(
     else:
         epochs = {"retinanet:resnet18": 100, "deformable_detr:resnet18": 150, "yolof:resnet18": 100}
         options = *LIGHT, "--head-depth", 2, "--epochs", epochs.get(model, 50), "--lr", 2e-3
-        options += ("--batch-size", 3 if "yolof" in model else 1)
+        options += ("--batch-size", 4 if "yolof" in model else 1)
         start = build_backbone("resnet18", 16, Preprocessing(), pretrained=True)
     rotbench(
         "train",

@@ -10,7 +10,7 @@ from rotbench.report.tables import as_text
 from scripts.bench import data as data_cases
 from scripts.bench.harness import Comparison, compare
 
-GROUPS = ("make-dataset", "score", "occupancy", "pooling", "detr-sweep", "rcnn-sweep")
+GROUPS = ("make-dataset", "score", "occupancy", "vanilla", "pooling", "detr-sweep", "rcnn-sweep")
 
 
 def cases(group: str, data: Path, work: Path) -> Iterator[Comparison]:
@@ -18,8 +18,8 @@ def cases(group: str, data: Path, work: Path) -> Iterator[Comparison]:
         return getattr(data_cases, group.replace("-", "_"))(data, work)
     from scripts.bench import networks
 
-    if group == "pooling":
-        return networks.pooling(data, work)
+    if group in ("vanilla", "pooling"):
+        return getattr(networks, group)(data, work)
     return networks.sweep("DETR" if group == "detr-sweep" else "Faster R-CNN", data, work)
 
 

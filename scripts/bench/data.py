@@ -117,18 +117,26 @@ def median_pixels_apart(ours: dict, peer: dict) -> float:
 
 
 def make_dataset(data: Path, work: Path) -> Iterator[Comparison]:
-    for name, images, scale in (("640 px", 200, 1), ("128 px", 200, 0.2), ("12 MP", 4, 6.4)):
-        source = inputs.resized(data, work / f"set-{scale}", images, scale)
-        ours, label = partial(our_dataset, source), f"{images} images, {name}"
-        command = "make-dataset", source, work / f"made-{scale}"
-        peer = partial(albumentations_dataset, source)
-        yield Comparison(
-            "make-dataset", label, "albumentations", ours, peer, median_pixels_apart, 2, command
+    sources = {
+        "200 of 640 px": (usual := inputs.resized(data, work / "usual", 200, 1)),
+        "200 of 128 px": inputs.resized(data, work / "small", 200, 0.2),
+        "8 of 12 MP": inputs.resized(data, work / "large", 8, 6.4),
+        "200 with 1 object": inputs.with_objects(data, work / "sparse", 200, 1),
+        "20 with 300 objects": inputs.with_objects(data, work / "crowded", 20, 300),
+    }
+    for label, source in sources.items():
+        against = partial(Comparison, "make-dataset", label, ours=partial(our_dataset, source))
+        yield against(
+            "albumentations",
+            peer=partial(albumentations_dataset, source),
+            disagreement=median_pixels_apart,
+            tolerance=2,
+            command=("make-dataset", source, source.parent.with_suffix(".made")),
+            goal=4 if source == usual else None,
         )
-        floor = partial(pixels_alone, source)
-        yield Comparison(
-            "make-dataset", label, "decode, warp, encode", ours, floor, median_pixels_apart, 0
-        )
+        if source == usual:
+            floor = partial(pixels_alone, source)
+            yield against("pixels alone", peer=floor, disagreement=median_pixels_apart, tolerance=0)
 
 
 def our_score(source: Path, found: Path):
@@ -164,6 +172,7 @@ def score(data: Path, work: Path) -> Iterator[Comparison]:
             largest_difference,
             1e-6,
             ("score", *files),
+            goal=30 if images == 5000 else None,
         )
 
 
@@ -203,4 +212,5 @@ def occupancy(data: Path, work: Path) -> Iterator[Comparison]:
             largest_difference,
             0.05,
             command,
+            goal=100,
         )

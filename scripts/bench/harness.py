@@ -29,6 +29,8 @@ class Comparison:
     tolerance: float
     command: Sequence[object] = ()
     """The same work through the command line, start-up and report included."""
+    goal: int | None = None
+    """The ratio that rotbench sets out to reach."""
 
 
 def _measure(side: Side) -> tuple[float, float, Any]:
@@ -38,11 +40,13 @@ def _measure(side: Side) -> tuple[float, float, Any]:
         start = time.perf_counter()
         result = work()
         times.append(time.perf_counter() - start)
-    return min(times), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024, result
+    usages = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    return min(times), max(usage.ru_maxrss for usage in usages) / 1024, result
 
 
 def _apart(side: Side) -> tuple[float, float, Any]:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+    # A spawned process would start with its parent's peak memory.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
         return pool.submit(_measure, side).result()
 
 
@@ -66,6 +70,7 @@ def compare(case: Comparison) -> dict[str, Any]:
         "peer s": f"{peer:.3g}",
         "API s": f"{ours:.3g}",
         "ratio": f"{peer / ours:.3g}" if peer < 100 * ours else f"{peer / ours:.0f}",
+        "goal": f"{case.goal}{' MISSED' * (peer < case.goal * ours)}" if case.goal else "",
         "command s": f"{_command_seconds(case.command):.3g}" if case.command else "",
         "peer MB": round(peer_memory),
         "API MB": round(our_memory),

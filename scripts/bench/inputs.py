@@ -1,12 +1,16 @@
 """Datasets of other sizes, made from the COCO images at hand."""
 
 import json
+from itertools import cycle, groupby, islice
+from operator import itemgetter
 from pathlib import Path
 
 import cv2
 import numpy as np
 
 from rotbench import load_dataset
+
+_image_id = itemgetter("image_id")
 
 
 def _document(data: Path, images: int) -> dict:
@@ -51,6 +55,23 @@ def resized(data: Path, folder: Path, images: int, scale: float) -> Path:
             if not item["iscrowd"]
         ]
     return _write(folder / "annotations.json", document)
+
+
+def with_objects(data: Path, folder: Path, images: int, objects: int) -> Path:
+    """The first images, each with so many objects, by repeating its own."""
+    document = _document(data, images)
+    by_image = groupby(sorted(document["annotations"], key=_image_id), _image_id)
+    chosen = [item for _, own in by_image for item in islice(cycle(own), objects)]
+    document["annotations"] = [item | {"id": id_} for id_, item in enumerate(chosen, 1)]
+    return _write(folder / "annotations.json", document)
+
+
+def one_photo(data: Path, folder: Path) -> Path:
+    """The first image of 640 x 480."""
+    document = _document(data, 200)
+    photo = next(i for i in document["images"] if (i["width"], i["height"]) == (640, 480))
+    objects = [item for item in document["annotations"] if item["image_id"] == photo["id"]]
+    return _write(folder / "photo.json", document | {"images": [photo], "annotations": objects})
 
 
 def repeated(data: Path, folder: Path, images: int) -> Path:

@@ -19,22 +19,24 @@ from rotbench.benchmark.sweep import Sweep
 from rotbench.detectors import as_detector
 from rotbench.detectors.devices import choose_device
 from rotbench.detectors.heads.neck import run_pyramid
+from rotbench.detectors.hub import load_pretrained
 from rotbench.geometry import box_iou
 from rotbench.methods.pooling import pool_views
 from rotbench.methods.robust import Robust
 from rotbench.methods.spec import MethodSpec, Pool
 from rotbench.methods.views import Views
-from scripts.bench import direct
+from scripts.bench import direct, inputs
 from scripts.bench.harness import Comparison
 
 METHODS, ANGLES = ("vanilla", "tta4", "ours4", "ours8", "ours16"), range(0, 360, 30)
+SWEEP_SIZE, SWEEP_GOALS = 512, {"DETR": 8, "Faster R-CNN": 4}
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 def stock_model(name: str):
     """Faster R-CNN has an ImageNet backbone and a seeded random head, which costs the same."""
     if name == "DETR":
-        model = transformers.AutoModelForObjectDetection.from_pretrained("facebook/detr-resnet-50")
+        model = load_pretrained(transformers.AutoModelForObjectDetection, "facebook/detr-resnet-50")
     else:
         torch.manual_seed(0)
         model = models.detection.fasterrcnn_resnet50_fpn(weights_backbone=None)
@@ -49,18 +51,16 @@ def stock_model(name: str):
     return model.eval().to(choose_device())
 
 
-def first_photo(data: Path) -> rotbench.Dataset:
-    dataset = rotbench.load_dataset(data / "coco")
-    dataset.samples = [next(sample for sample in dataset.samples if sample.size == (640, 480))]
-    return dataset
-
-
 def as_tensor(image: np.ndarray) -> torch.Tensor:
     return torch.tensor(image, device=choose_device()).permute(2, 0, 1) / 255
 
 
-def our_features(data: Path):
-    detector, image = as_detector(stock_model("Faster R-CNN")), first_photo(data).samples[0].read()
+def read_photo(source: Path, size: int) -> np.ndarray:
+    return Views(rotbench.load_dataset(source).samples[0].read(), size / 640).pixels
+
+
+def our_features(source: Path, size: int):
+    detector, image = as_detector(stock_model("Faster R-CNN")), read_photo(source, size)
     pool = Pool(0.0, MethodSpec.parse("ours16").pooled)
     detector.detect(image[:256, :256])
 
@@ -71,8 +71,8 @@ def our_features(data: Path):
     return work
 
 
-def direct_features(data: Path):
-    network, image = stock_model("Faster R-CNN").backbone, first_photo(data).samples[0].read()
+def direct_features(source: Path, size: int):
+    network, image = stock_model("Faster R-CNN").backbone, read_photo(source, size)
     network(as_tensor(image[:256, :256])[None])
     network.body = direct.PooledBackbone(network.body)
     network.body.views = 16
@@ -87,18 +87,50 @@ def cosine_distance(ours: list[np.ndarray], peer: list[np.ndarray]) -> float:
 
 
 def pooling(data: Path, work: Path) -> Iterator[Comparison]:
-    sides = partial(our_features, data), partial(direct_features, data)
-    yield Comparison("ours16, ResNet-50 FPN", "640 x 480", "direct", *sides, cosine_distance, 0.05)
+    source = inputs.one_photo(data, work)
+    for size in (128, 640):
+        sides = partial(our_features, source, size), partial(direct_features, source, size)
+        label, goal = f"{size} x {size * 3 // 4}", 2 if size == 640 else None
+        yield Comparison(
+            "ours16, ResNet-50 FPN", label, "direct", *sides, cosine_distance, 0.05, goal=goal
+        )
 
 
-def our_sweep(name: str, data: Path, work: Path, size: int):
-    detector, dataset = as_detector(stock_model(name)), first_photo(data)
-    rows = [Robust(detector, method, size=size) for method in METHODS]
+def stock_detect(model, pixels: torch.Tensor):
+    """Boxes, scores and labels, with no resizing."""
+    if isinstance(model, models.detection.FasterRCNN):
+        return tuple(map(model([pixels])[0].get, ("boxes", "scores", "labels")))
+    outputs = model(normalize(pixels, MEAN, STD)[None])
+    scores, labels = outputs.logits[0].softmax(1)[:, :-1].max(1)
+    sides = scores.new_tensor(pixels.shape[:0:-1] * 2)
+    return box_convert(outputs.pred_boxes[0], "cxcywh", "xyxy") * sides, scores, labels
+
+
+def our_vanilla(name: str, source: Path):
+    detector, image = as_detector(stock_model(name)), read_photo(source, 640)
+    return lambda: [detector.detect(image).xyxy]
+
+
+def stock_vanilla(name: str, source: Path):
+    model, image = stock_model(name), read_photo(source, 640)
+    return lambda: [stock_detect(model, as_tensor(image))[0].cpu().numpy()]
+
+
+def vanilla(data: Path, work: Path) -> Iterator[Comparison]:
+    source = inputs.one_photo(data, work)
+    for name in SWEEP_GOALS:
+        sides = partial(our_vanilla, name, source), partial(stock_vanilla, name, source)
+        yield Comparison(f"vanilla, {name}", "640 x 480", "stock", *sides, iou_lost, 0.05)
+
+
+def our_sweep(name: str, source: Path):
+    detector, dataset = as_detector(stock_model(name)), rotbench.load_dataset(source)
+    rows = [Robust(detector, method, size=SWEEP_SIZE) for method in METHODS]
     detector.detect(dataset.samples[0].read()[:256, :256])
 
     def run():
         staging = Staging(rotbench.AngleSet(tuple(ANGLES)))
-        sweep = Sweep(dataset, rows, staging, Path(tempfile.mkdtemp(dir=work)))
+        sweep = Sweep(dataset, rows, staging, Path(tempfile.mkdtemp(dir=source.parent)))
         sweep.run()
         [result] = sweep.results()
         return [
@@ -108,47 +140,49 @@ def our_sweep(name: str, data: Path, work: Path, size: int):
     return run
 
 
-def direct_sweep(name: str, data: Path, size: int):
-    model, sample = stock_model(name), first_photo(data).samples[0]
+def direct_sweep(name: str, source: Path):
+    model, sample = stock_model(name), rotbench.load_dataset(source).samples[0]
     holder, part = (model.model.backbone, "model") if name == "DETR" else (model.backbone, "body")
     setattr(holder, part, backbone := direct.PooledBackbone(getattr(holder, part)))
-
-    def detect(pixels: torch.Tensor):
-        if name != "DETR":
-            return tuple(map(model([pixels])[0].get, ("boxes", "scores", "labels")))
-        outputs = model(normalize(pixels, MEAN, STD)[None])
-        scores, labels = outputs.logits[0].softmax(1)[:, :-1].max(1)
-        sides = scores.new_tensor(pixels.shape[:0:-1] * 2)
-        return box_convert(outputs.pred_boxes[0], "cxcywh", "xyxy") * sides, scores, labels
+    detect = partial(stock_detect, model)
 
     def run():
-        photo, scale, results = as_tensor(sample.read()), size / max(sample.size), []
+        photo, scale, results = as_tensor(sample.read()), SWEEP_SIZE / max(sample.size), []
         for method in METHODS:
             backbone.views = int(method[4:]) if method.startswith("ours") else 1
             for angle in ANGLES:
                 turned = rotate(photo, angle, InterpolationMode.BILINEAR, expand=True)
                 pixels = resize(turned, [round(side * scale) for side in turned.shape[1:]])
-                boxes, scores, _ = (
-                    direct.tta4(detect, pixels) if method == "tta4" else detect(pixels)
-                )
-                results.append(boxes[scores.argsort(descending=True)].cpu().numpy() / scale)
+                boxes, _, _ = direct.tta4(detect, pixels) if method == "tta4" else detect(pixels)
+                results.append(boxes.cpu().numpy() / scale)
         return results
 
     detect(as_tensor(sample.read()[:256, :256]))
     return run
 
 
-def share_unmatched(ours: list[np.ndarray], peer: list[np.ndarray]) -> float:
-    """The share of the peer's five best boxes that we lack, under the worst method."""
-    missed = [
-        (box_iou(theirs[:5], mine).max(axis=1, initial=0) < 0.5).mean()
-        for mine, theirs in zip(ours, peer, strict=True)
-    ]
-    return np.reshape(missed, (len(METHODS), -1)).mean(axis=1).max()
+def iou_lost(ours: list[np.ndarray], peer: list[np.ndarray]) -> float:
+    """1 less the mean IoU of each of the peer's boxes with our nearest, under the worst method."""
+    ious = [box_iou(b, a).max(axis=1, initial=0).mean() for a, b in zip(ours, peer, strict=True)]
+    by_method = [ious[start : start + len(ANGLES)] for start in range(0, len(ious), len(ANGLES))]
+    return 1 - np.mean(by_method, axis=1).min()
 
 
-def sweep(name: str, data: Path, work: Path, size: int = 512) -> Iterator[Comparison]:
-    sides = partial(our_sweep, name, data, work, size), partial(direct_sweep, name, data, size)
+def sweep(name: str, data: Path, work: Path) -> Iterator[Comparison]:
+    source, model = inputs.one_photo(data, work), ["facebook/detr-resnet-50"]
+    if name != "DETR":
+        torch.save(stock_model(name).state_dict(), work / "weights.pth")
+        model = ["fasterrcnn_resnet50_fpn", "--weights", str(work / "weights.pth")]
+    options = "--method", ",".join(METHODS), "--angles", "0:360:30", "--size", SWEEP_SIZE
     yield Comparison(
-        f"sweep, {name}", f"1 image, size {size}", "direct", *sides, share_unmatched, 0.25
+        f"sweep, {name}",
+        f"1 image, size {SWEEP_SIZE}",
+        "direct",
+        partial(our_sweep, name, source),
+        partial(direct_sweep, name, source),
+        iou_lost,
+        # Untuned heads make much of the different padding. Unrelated boxes lose about 0.75.
+        tolerance=0.6,
+        command=("eval", source, "--model", *model, *options, "--out", work / "run"),
+        goal=SWEEP_GOALS[name],
     )
