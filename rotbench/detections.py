@@ -109,6 +109,8 @@ class Detector(ABC):
     resizes_itself = False
     """Whether it may resize what `detect` gives it, which takes the scale out of our hands."""
     can_pool = False
+    own_methods: tuple[str, ...] = ()
+    """Its own ways of searching the angles, which take the place of all other methods."""
     trained_for: str | None = None
     """The method that `train` fitted it for."""
     trained_boxes: str | None = None
@@ -121,6 +123,14 @@ class Detector(ABC):
         twin = copy(self)
         twin.max_detections = max_detections
         return twin
+
+    def variant(self, method: str, boxes: str | None) -> "Detector":
+        """This detector under one of its `own_methods`."""
+        raise RotbenchError(f"--method {method} is for ACF models, and {self.name} is not one")
+
+    def rotation_map(self, image: np.ndarray) -> np.ndarray:
+        """A picture of the angle that it expects at each place."""
+        raise RotbenchError(f"--rotation-map is for ACF models, and {self.name} is not one")
 
     def scale(self, size: Size) -> float:
         """By how much this detector's own rule resizes an image."""

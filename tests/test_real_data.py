@@ -148,41 +148,31 @@ def few_people(shared, tmp_path):
     )
 
 
-@pytest.mark.parametrize("model", [*(f"{head}:resnet18" for head in HEADS), DETR])
+# Size, epochs, batch and rate. RetinaNet's and YOLOF's anchors are too coarse for 160 px.
+OVERFITTING = {f"{head}:resnet18": (160, 50, 1, 2e-3) for head in HEADS} | {
+    "retinanet:resnet18": (224, 100, 1, 1e-3),
+    "yolof:resnet18": (224, 150, 4, 5e-4),
+    "deformable_detr:resnet18": (160, 150, 1, 2e-3),
+    DETR: (160, 70, 1, 1e-4),
+}
+
+
+@pytest.mark.parametrize("model", OVERFITTING)
 def test_every_head_overfits_with_its_backbone_untouched(
     model, few_people, tmp_path, rotbench, no_plots
 ):
+    size, epochs, batch, rate = OVERFITTING[model]
+    options = "--size", size, "--epochs", epochs, "--batch-size", batch, "--lr", rate, "--no-mirror"
     if model == DETR:
-        options, start = ("--epochs", 70, "--batch-size", 1), load_detector(DETR).backbone
+        start = load_detector(DETR).backbone
     else:
-        epochs = {"retinanet:resnet18": 100, "deformable_detr:resnet18": 150, "yolof:resnet18": 100}
-        options = *LIGHT, "--head-depth", 2, "--epochs", epochs.get(model, 50), "--lr", 2e-3
-        options += ("--batch-size", 4 if "yolof" in model else 1)
+        options += (*LIGHT, "--head-depth", 2)
         start = build_backbone("resnet18", 16, Preprocessing(), pretrained=True)
+    trained, run = tmp_path / "model", tmp_path / "run"
     rotbench(
-        "train",
-        *few_people,
-        "--model",
-        model,
-        "--method",
-        "ours4",
-        "--size",
-        160,
-        "--no-mirror",
-        *options,
-        "--out",
-        tmp_path / "model",
+        "train", *few_people, "--model", model, "--method", "ours4", *options, "--out", trained
     )
-    rotbench(
-        "eval",
-        *few_people,
-        "--model",
-        tmp_path / "model",
-        "--angles",
-        "random",
-        "--out",
-        tmp_path / "run",
-    )
+    rotbench("eval", *few_people, "--model", trained, "--angles", "random", "--out", run)
     [row] = read_csv(tmp_path / "run" / "results.csv")
     assert row["method"] == "ours4" and float(row["AP50"]) > 90
     weights = load_file(tmp_path / "model" / "weights.safetensors")

@@ -30,12 +30,12 @@ def check_methods(methods: Methods) -> None:
 
 def make_rows(entries: Sequence[tuple[Detector, Methods]], **options: Any) -> list[Robust]:
     rows: list[Robust] = []
-    kinds = {detector.trained_for in acf.METHODS for detector, _ in entries}
+    kinds = {detector.own_methods for detector, _ in entries}
     for detector, methods in entries:
         names = method_names(methods or detector.trained_for or DEFAULT_METHODS)
         if len(kinds) > 1:
             # With ACF beside a network, each takes the methods that are meant for it.
-            is_acf = detector.trained_for in acf.METHODS
+            is_acf = bool(detector.own_methods)
             names = [name for name in names if (name in acf.METHODS) == is_acf] or names
         own = [Robust(detector, name, **options) for name in names]
         taken = {(row.name.casefold(), row.method_name) for row in rows}

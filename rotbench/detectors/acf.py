@@ -4,15 +4,18 @@ from pathlib import Path
 
 import numpy as np
 
-from rotbench.acf import DEFAULT_METHOD
+from rotbench.acf import DEFAULT_METHOD, METHODS
 from rotbench.acf.detector import AcfDetector, draw_rotation_map
 from rotbench.acf.model import AcfModel
 from rotbench.detections import Detections, Detector
 from rotbench.detectors.description import WEIGHTS
+from rotbench.errors import RotbenchError
 from rotbench.files import file_hash
 
 
 class AcfFolder(Detector):
+    own_methods = METHODS
+
     def __init__(self, folder: Path) -> None:
         self.model = AcfModel.load(folder)
         self.weights_hash = file_hash(folder / WEIGHTS)
@@ -25,7 +28,11 @@ class AcfFolder(Detector):
     def rotation_map(self, image: np.ndarray) -> np.ndarray:
         return draw_rotation_map(self.model, image)
 
-    def variant(self, method: str, boxes: str) -> Detector:
+    def variant(self, method: str, boxes: str | None) -> Detector:
+        if method not in METHODS:
+            raise RotbenchError(
+                f"--method {method} does not fit {self.name}: ACF takes {', '.join(METHODS)}"
+            )
         detector = AcfDetector(self.model, method, "corners" if boxes == "corners" else "ellipse")
         detector.name, detector.weights_hash = self.name, self.weights_hash
         detector.max_detections = self.max_detections

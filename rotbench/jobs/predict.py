@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from rotbench import acf
 from rotbench.datasets.layout import folded
 from rotbench.datasets.rolls import rolls_of
 from rotbench.detectors import DEFAULT_MODEL, load_detector
@@ -44,8 +43,6 @@ def predict(
         raise RotbenchError(
             f"--angle is for --method steer; {detect.method_name} has no use for it"
         )
-    if rotation_map and detect.method_name not in acf.METHODS:
-        raise RotbenchError("--rotation-map is for ACF models")
     run = (
         [(path, file_stamp(path)) for path in paths],
         detector.weights_hash,
@@ -61,12 +58,12 @@ def predict(
         for path, name, roll, image in zip(
             paths, _picture_names(paths), rolls, images, strict=True
         ):
+            if rotation_map:
+                write_image(output.staging / "rotation-maps" / name, detector.rotation_map(image))
             outcome = detect.run(image, roll)
             shown = outcome.detections[outcome.detections.scores >= draw_above]
             picture = draw_boxes(image, shown.xyxy, shown.class_names, shown.scores)
             write_image(output.staging / "pictures" / name, picture)
-            if rotation_map:
-                write_image(output.staging / "rotation-maps" / name, detector.rotation_map(image))  # type: ignore[attr-defined]
             records.append(_record(path, f"pictures/{name}", image, outcome))
         write_json(output.staging / "detections.json", records, indent=1)
     return out / "detections.json"

@@ -32,15 +32,10 @@ class Robust(Detector):
         probe: Path | None = None,
     ) -> None:
         self.method_name, self.size, self.is_untuned = method, size, False
-        is_acf = detector.trained_for in acf.METHODS
-        if is_acf != (method in acf.METHODS):
-            raise RotbenchError(
-                f"--method {method} does not fit {detector.name}: ACF models, and only they, "
-                f"take {', '.join(acf.METHODS)}"
-            )
-        if is_acf:
-            detector = detector.variant(method, boxes or detector.trained_boxes)  # type: ignore[attr-defined]
-        self.spec = MethodSpec.parse("vanilla" if is_acf else method)
+        is_own = bool(detector.own_methods) or method in acf.METHODS
+        if is_own:
+            detector = detector.variant(method, boxes or detector.trained_boxes)
+        self.spec = MethodSpec.parse("vanilla" if is_own else method)
         if self.spec.pools and not detector.can_pool:
             raise RotbenchError(
                 f"{detector.name} cannot be pooled: {method} needs a backbone's feature maps, "

@@ -122,7 +122,11 @@ def centres(boxes: Tensor) -> Tensor:
 def shifted(anchors: Tensor, deltas: Tensor, largest_shift: float = math.inf) -> Tensor:
     """Anchors moved by a share of their size, and grown by a factor given as its logarithm."""
     sides = anchors[:, 2:] - anchors[:, :2]
-    middle = centres(anchors) + (deltas[..., :2] * sides).clamp(-largest_shift, largest_shift)
+    shift = deltas[..., :2] * sides
+    # The gradient ignores the limit, or a shift that once passed it could never come back.
+    middle = (
+        centres(anchors) + shift + (shift.clamp(-largest_shift, largest_shift) - shift).detach()
+    )
     halves = sides / 2 * deltas[..., 2:].clamp(max=_LARGEST_LOG_GROWTH).exp()
     return torch.cat([middle - halves, middle + halves], dim=-1)
 
