@@ -5,11 +5,12 @@ import torch
 from rotbench import Rotation, evaluate, load_dataset
 from rotbench.datasets.results import read_results
 from rotbench.detectors.split import Backbone
+from rotbench.geometry import around_circle
 from rotbench.images import encode_image, read_image
 from rotbench.methods import pooling
 from rotbench.methods.robust import Robust
 from rotbench.methods.sampling import DeviceViews
-from rotbench.methods.spec import MethodSpec
+from rotbench.methods.spec import MethodSpec, Pool
 from rotbench.methods.views import Views
 from tests.helpers import assert_same_detections, texture, write_coco
 from tests.test_contract import random_detector
@@ -81,6 +82,17 @@ def test_views_made_on_a_device_are_the_same_views(angle):
     views = Views(Rotation.of(20, (91, 60)).image(IMAGE))
     made = DeviceViews(views, torch.device("cpu")).image(angle).numpy().astype(int)
     assert np.abs(made - views.image(angle)).max() <= bool(angle % 90)
+
+
+@torch.no_grad()
+def test_pooling_on_a_device_never_waits_for_a_value(passes):
+    """The meta device has shapes and no values, so reading one back would be an error."""
+    backbone, pool = random_detector("fcos:resnet18").backbone, Pool(0.0, around_circle(8))
+    [(_, expected)] = pooling.pool_views(backbone, Views(IMAGE), [pool])
+    backbone = random_detector("fcos:resnet18").backbone.to("meta")
+    [(_, maps)] = pooling.pool_views(backbone, Views(IMAGE), [pool])
+    assert [level.shape for level in maps] == [level.shape for level in expected]
+    assert all(image.is_meta for image in passes[8:]) and len(passes) == 16
 
 
 @pytest.mark.parametrize("backbone", ["resnet18", "resnet50_dcn", "swin_t"])

@@ -8,9 +8,11 @@ import torch
 import transformers
 from safetensors.torch import save_file
 from torchvision import models
+from torchvision.ops import MultiScaleRoIAlign
 
 from rotbench import Detections, RotbenchError, load_detector, robust
 from rotbench.detectors import as_detector, trained
+from rotbench.detectors.bilinear import RoiAlign
 from rotbench.detectors.fusion import FusedConv
 from tests.helpers import assert_same_detections, randomise_norms, texture
 
@@ -147,3 +149,15 @@ def test_winograd_equals_convolution(size):
     with torch.no_grad():
         assert fused.winograd is not None
         torch.testing.assert_close(fused(x), conv(x), atol=2e-4, rtol=0)
+
+
+@pytest.mark.parametrize("count", [0, 300])
+def test_roi_align_equals_torchvisions(count):
+    torch.manual_seed(0)
+    maps = {str(i): torch.randn(1, 5, 96 >> i, 128 >> i) for i in range(3)}
+    # From under a cell to past every edge.
+    centres, halves = torch.rand(count, 2) * 500 - 30, torch.rand(count, 2) ** 3 * 400
+    arguments = maps, [torch.cat([centres - halves, centres + halves], dim=1)], [(384, 512)]
+    pool = MultiScaleRoIAlign(list(maps), (7, 5), 2)
+    expected, pool.__class__ = pool(*arguments), RoiAlign
+    torch.testing.assert_close(pool(*arguments), expected, atol=1e-4, rtol=0)

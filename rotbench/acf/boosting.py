@@ -1,4 +1,4 @@
-"""Discrete AdaBoost of depth-2 trees on byte features."""
+"""Real AdaBoost of depth-2 trees on byte features."""
 
 import math
 
@@ -14,6 +14,7 @@ FEATURE_SHARE = 1 / 16
 _TRIMMED_BELOW = 0.1
 # Under the cascade's threshold, so that on easy data no one tree can reject a window.
 _LARGEST_VOTE = 0.9
+_SHRINKAGE, _SMOOTHING = 0.5, 1e-4
 
 
 def boost(
@@ -45,16 +46,16 @@ def boost(
         nodes[tree] = root, split(heavy[~high[heavy]]), split(heavy[high[heavy]])
         _, low_child, high_child = values[nodes[tree, :, 0]] > nodes[tree, :, 1:]
         leaves = np.where(high, 2 + high_child, low_child)
-        votes[tree] = _leaf_votes(np.bincount(leaves, signs * weights, minlength=4))
+        votes[tree] = _leaf_votes(np.bincount(2 * leaves + labels, weights, 8).reshape(4, 2))
         weights *= np.exp(-signs * votes[tree][leaves])
         weights /= weights.sum()
     return Forest(features[nodes[..., 0]], nodes[..., 1].astype(np.uint8), votes)
 
 
-def _leaf_votes(balances: np.ndarray) -> np.ndarray:
-    """Each leaf votes for its heavier class, by AdaBoost's `log((1 - error) / error) / 2`."""
-    edge = min(np.abs(balances).sum(), math.tanh(_LARGEST_VOTE))
-    return np.where(balances > 0, 1, -1) * math.atanh(edge)
+def _leaf_votes(masses: np.ndarray) -> np.ndarray:
+    """A share of half the log odds in each leaf, from its weight of negatives and of positives."""
+    negative, positive = masses.T + _SMOOTHING
+    return np.clip(_SHRINKAGE * np.log(positive / negative) / 2, -_LARGEST_VOTE, _LARGEST_VOTE)
 
 
 @kernel

@@ -30,7 +30,7 @@ _VIEWS_AT_ONCE = 32
 class Recipe:
     """How much work each angle gets."""
 
-    trees: tuple[int, ...] = (32, 128, 512, 2048)
+    trees: tuple[int, ...] = (32, 128, 512, 1024, 2048)
     """The forest's size in each round."""
     positives: int = 4800
     """Objects are jittered up to about this many samples, or thinned down to it."""

@@ -11,6 +11,7 @@ from typing import Any, NoReturn, Self
 import msgspec
 import numpy as np
 
+from rotbench.allocator import collector_paused
 from rotbench.datasets import parsing, yolo
 from rotbench.datasets.layout import folded
 from rotbench.datasets.names import match_classes
@@ -65,6 +66,7 @@ class _Result(msgspec.Struct, gc=False):
     score: float
 
 
+@collector_paused()
 def _read_coco(path: Path, dataset: Dataset) -> Results:
     content = read_bytes(path, MAX_JSON_BYTES)
     try:

@@ -6,8 +6,10 @@ from typing import TypeVar
 
 import torch
 from torch import Tensor, fx, nn
+from torchvision.ops import MultiScaleRoIAlign
 
 from rotbench.detectors import winograd
+from rotbench.detectors.bilinear import RoiAlign
 from rotbench.detectors.onednn import Convolution, Linear, finished, has_onednn
 
 Network = TypeVar("Network", bound=nn.Module)
@@ -57,6 +59,8 @@ def with_fast_layers(network: Network) -> Network:
                 parent.add_module(name, FusedConv(child))
             elif type(child) is nn.Linear:
                 child.__class__ = Linear
+            elif type(child) is MultiScaleRoIAlign and vars(child)["sampling_ratio"] > 0:
+                child.__class__ = RoiAlign
     return network
 
 

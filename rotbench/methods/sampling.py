@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from rotbench.detectors.bilinear import sample, taps
 from rotbench.detectors.split import Backbone, Level, Maps
 from rotbench.geometry import Rotation, Size, normalise
 from rotbench.methods.views import Views
@@ -57,19 +58,8 @@ def _resample(
     centres = _positions(matrix, (columns, rows), level.stride, level.offset, features.device)
     x, y = map(torch.flatten, centres)
     is_outside = (x < 0) | (x > view.size[0]) | (y < 0) | (y > view.size[1])
-
-    def neighbours(position: Tensor, count: int) -> tuple[Tensor, Tensor]:
-        cell = ((position - level.offset) / level.stride).clamp(0, count - 1)
-        before = cell.floor()
-        indices = torch.stack([before, (before + 1).clamp(max=count - 1)], dim=1).long()
-        return indices, torch.stack([1 - (cell - before), cell - before], dim=1)
-
-    (left, left_weights), (top, top_weights) = neighbours(x, width), neighbours(y, height)
-    indices = (top[:, :, None] * width + left[:, None]).flatten(1)
-    weights = (top_weights[:, :, None] * left_weights[:, None]).flatten(1)
-    # Bilinear sampling as a weighted sum of four rows, which beats `grid_sample` on many channels.
-    table = features[0].permute(1, 2, 0).reshape(-1, channels)
-    sampled = functional.embedding_bag(indices, table, per_sample_weights=weights, mode="sum")
+    down = taps((y - level.offset) / level.stride, height)
+    sampled = sample(features, down, taps((x - level.offset) / level.stride, width))
     if sampled.is_cpu:
         sampled[is_outside.nonzero()[:, 0]] = -torch.inf
     else:

@@ -74,5 +74,5 @@ def compare(case: Comparison) -> dict[str, Any]:
         "command s": f"{_command_seconds(case.command):.3g}" if case.command else "",
         "peer MB": round(peer_memory),
         "API MB": round(our_memory),
-        "check": f"{disagreement:.1g} {verdict} {case.tolerance:g}",
+        "check": f"{disagreement:.2g} {verdict} {case.tolerance:g}",
     }

@@ -44,8 +44,11 @@ def stock_model(name: str):
         model.backbone.body.load_state_dict(
             {k: v for k, v in pretrained.items() if not k.startswith("fc.")}
         )
-        # Scores far enough apart for some to pass the floor, as a trained head's do.
-        model.roi_heads.box_predictor.cls_score.weight.data *= 10
+        # As with a trained head, some scores pass the floor, and none is for COCO's unused slots.
+        scorer = model.roi_heads.box_predictor.cls_score.requires_grad_(False)
+        slots = models.detection.FasterRCNN_ResNet50_FPN_Weights.COCO_V1.meta["categories"]
+        scorer.weight *= 10
+        scorer.bias[torch.tensor([name == "N/A" for name in slots])] = -100
         model.transform.resize = lambda image, target: (image, target)
     torch.set_grad_enabled(False)
     return model.eval().to(choose_device())
@@ -81,9 +84,10 @@ def direct_features(source: Path, size: int):
     ]
 
 
-def cosine_distance(ours: list[np.ndarray], peer: list[np.ndarray]) -> float:
-    pairs = ((a.ravel(), b.ravel()) for a, b in zip(ours, peer, strict=True))
-    return max(1 - a @ b / np.linalg.norm(a) / np.linalg.norm(b) for a, b in pairs)
+def decorrelation(ours: list[np.ndarray], peer: list[np.ndarray]) -> float:
+    """1 less the correlation about each channel's mean, on the worst level: 1 if unrelated."""
+    centred = ([(m - m.mean((2, 3), keepdims=True)).ravel() for m in own] for own in (ours, peer))
+    return max(1 - np.corrcoef(a, b)[0, 1] for a, b in zip(*centred, strict=True))
 
 
 def pooling(data: Path, work: Path) -> Iterator[Comparison]:
@@ -92,7 +96,7 @@ def pooling(data: Path, work: Path) -> Iterator[Comparison]:
         sides = partial(our_features, source, size), partial(direct_features, source, size)
         label, goal = f"{size} x {size * 3 // 4}", 2 if size == 640 else None
         yield Comparison(
-            "ours16, ResNet-50 FPN", label, "direct", *sides, cosine_distance, 0.05, goal=goal
+            "ours16, ResNet-50 FPN", label, "direct", *sides, decorrelation, 0.35, goal=goal
         )
 
 
