@@ -109,7 +109,7 @@ def _classes(curves: Sequence[Curve], path: Path) -> None:
 
 
 def _cost(curves: Sequence[Curve], path: Path) -> None:
-    with figure(path, 5, 3.3 + 0.1 * len(curves)) as canvas:
+    with figure(path, 5, 3.4) as canvas:
         axes, handles = canvas.subplots(), []
         for index, curve in enumerate(curves):
             score, draws = curve.mean.scores[0], curve.mean.draws[:, 0]
@@ -122,7 +122,7 @@ def _cost(curves: Sequence[Curve], path: Path) -> None:
 
 
 def _angle_error(curves: Sequence[Curve], path: Path) -> None:
-    with figure(path, 5, 3.3 + 0.1 * len(curves)) as canvas:
+    with figure(path, 5, 3.4) as canvas:
         axes, handles, labels = canvas.subplots(), [], []
         for index, (curve, label) in enumerate(zip(curves, labels_of(curves), strict=True)):
             if errors := sorted(curve.angle_errors):

@@ -15,6 +15,7 @@ from rotbench.files import write_bytes
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 _COLOURS = ("#D55E00", "#0072B2", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#333333")
 _MARKERS, _DASHES = "osD^vP", ("-", "--", ":", "-.")
+_ROW_INCHES = 0.2
 _SETTINGS = {
     "font.size": 9,
     "axes.titlesize": 10,
@@ -57,4 +58,6 @@ def figure(path: Path, width: float, height: float) -> Iterator[Figure]:
 
 def legend_below(canvas: Figure, handles: list[Any], labels: list[str]) -> None:
     per_row = max(1, int(canvas.get_figwidth() * 13 / (max(map(len, labels)) + 8)))
+    # The figure has room for one row, and grows by the others.
+    canvas.set_figheight(canvas.get_figheight() + _ROW_INCHES * ((len(labels) - 1) // per_row))
     canvas.legend(handles, labels, loc="outside lower center", ncols=min(len(labels), per_row))

@@ -96,7 +96,7 @@ def summary(curves: Sequence[Curve]) -> list[Row]:
             | {"upright": upright, "mean": float(mean.scores[0])}
             | {"worst": float(worst.scores[0]) if worst else math.nan}
             | {"worst_angle": angle_cell(worst.angle) if worst else ""}
-            | {"kept": 100 * float(mean.scores[0]) / upright if upright else math.nan}
+            | {"kept": 100 * float(mean.scores[0]) / upright if upright >= 1 else math.nan}
             | {"mean_low": low, "mean_high": high}
             | dict(zip(("gain", "gain_low", "gain_high"), gains, strict=True))
             | {"passes": float(curve.passes)}

@@ -4,6 +4,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -119,14 +120,25 @@ def centres(boxes: Tensor) -> Tensor:
     return (boxes[..., :2] + boxes[..., 2:]) / 2
 
 
+class _Limit(torch.autograd.Function):
+    """A clamp that keeps the gradients which lead back inside, so that no value sticks past it."""
+
+    @staticmethod
+    def forward(context: Any, values: Tensor, limit: float) -> Tensor:
+        limited = values.clamp(-limit, limit)
+        context.save_for_backward(values - limited)
+        return limited
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        [excess] = context.saved_tensors
+        return gradient * (gradient * excess >= 0), None
+
+
 def shifted(anchors: Tensor, deltas: Tensor, largest_shift: float = math.inf) -> Tensor:
     """Anchors moved by a share of their size, and grown by a factor given as its logarithm."""
     sides = anchors[:, 2:] - anchors[:, :2]
-    shift = deltas[..., :2] * sides
-    # The gradient ignores the limit, or a shift that once passed it could never come back.
-    middle = (
-        centres(anchors) + shift + (shift.clamp(-largest_shift, largest_shift) - shift).detach()
-    )
+    middle = centres(anchors) + _Limit.apply(deltas[..., :2] * sides, largest_shift)
     halves = sides / 2 * deltas[..., 2:].clamp(max=_LARGEST_LOG_GROWTH).exp()
     return torch.cat([middle - halves, middle + halves], dim=-1)
 
