@@ -153,7 +153,7 @@ OVERFITTING = {f"{head}:resnet18": (160, 50, 1, 2e-3) for head in HEADS} | {
     "retinanet:resnet18": (224, 100, 1, 1e-3),
     "yolof:resnet18": (224, 150, 4, 5e-4),
     "deformable_detr:resnet18": (160, 150, 1, 2e-3),
-    DETR: (160, 70, 1, 1e-4),
+    DETR: (160, 200, 4, 1e-4),
 }
 
 
