@@ -17,14 +17,6 @@ MAX_DETECTIONS = 100
 PRECISIONS = ("float32", "bfloat16", "float16")
 
 
-def check_precision(precision: str) -> str:
-    if precision not in PRECISIONS:
-        raise RotbenchError(
-            f"precision: expected one of {', '.join(PRECISIONS)}, got {precision!r}"
-        )
-    return precision
-
-
 @dataclass(frozen=True, init=False, eq=False)
 class Detections:
     """Boxes as `xyxy` in pixels, each with a score, a class name and perhaps an angle."""
@@ -118,7 +110,11 @@ class Detector(ABC):
 
     def configured(self, max_detections: int, precision: str) -> Self:
         """A twin with these settings, so that the caller's own detector keeps its own."""
-        if check_precision(precision) != "float32":
+        if precision not in PRECISIONS:
+            raise RotbenchError(
+                f"precision: expected one of {', '.join(PRECISIONS)}, got {precision!r}"
+            )
+        if precision != "float32" and not self.can_pool:
             raise RotbenchError(f"{self.name}: --precision is only for models that can be pooled")
         twin = copy(self)
         twin.max_detections = max_detections
@@ -129,8 +125,8 @@ class Detector(ABC):
         raise RotbenchError(f"--method {method} is for ACF models, and {self.name} is not one")
 
     def rotation_map(self, image: np.ndarray) -> np.ndarray:
-        """A picture of the angle that it expects at each place."""
-        raise RotbenchError(f"--rotation-map is for ACF models, and {self.name} is not one")
+        """With `own_methods`: a picture of the angle that it expects at each place."""
+        raise NotImplementedError
 
     def scale(self, size: Size) -> float:
         """By how much this detector's own rule resizes an image."""

@@ -29,10 +29,8 @@ class RoiAlign(MultiScaleRoIAlign):
     """For one image. torchvision's kernel for a CPU takes one channel at a time, on one core."""
 
     def forward(self, x: dict[str, Tensor], boxes: list[Tensor], image_shapes: object) -> Tensor:
-        maps, (rows, columns) = (
-            [x[name] for name in self.featmap_names if name in x],
-            self.output_size,
-        )
+        maps = [x[name] for name in self.featmap_names if name in x]
+        rows, columns = self.output_size
         levels = self.map_levels(boxes)
         result = maps[0].new_empty(len(levels), maps[0].shape[1], rows * columns)
         for level, (features, scale) in enumerate(zip(maps, self.scales, strict=True)):

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rotbench.detections import Detections, Detector, check_precision
+from rotbench.detections import Detections, Detector
 from rotbench.detectors.devices import choose_device, hash_weights
 from rotbench.detectors.fusion import fuse, with_fast_layers
 from rotbench.detectors.scaling import Scaling
@@ -121,7 +121,7 @@ class Backbone(nn.Module):
 
     def forward(self, images: Sequence[np.ndarray | Tensor]) -> Maps:
         """The maps of images that have one padded size."""
-        width, height = self.padded((images[0].shape[1], images[0].shape[0]))
+        width, height = self.padded(size_of(images[0]))
         batch = torch.zeros(len(images), height, width, 3, device=self.device)
         mean, std = self._statistics
         for slot, image in zip(batch, images, strict=True):
@@ -187,8 +187,8 @@ class SplitDetector(Detector):
         return self
 
     def configured(self, max_detections: int, precision: str) -> Self:
-        twin = super().configured(max_detections, "float32")
-        twin.backbone = self.backbone.in_precision(getattr(torch, check_precision(precision)))
+        twin = super().configured(max_detections, precision)
+        twin.backbone = self.backbone.in_precision(getattr(torch, precision))
         return twin
 
     def forget(self) -> None:

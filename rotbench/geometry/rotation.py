@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import cv2
 import numpy as np
@@ -21,7 +21,7 @@ CANVASES = ("expand", "crop", "disc")
 _QUARTER_TURNS = {1: cv2.ROTATE_90_COUNTERCLOCKWISE, 2: cv2.ROTATE_180, 3: cv2.ROTATE_90_CLOCKWISE}
 
 
-def size_of(image: np.ndarray) -> Size:
+def size_of(image: Any) -> Size:
     return image.shape[1], image.shape[0]
 
 
@@ -131,9 +131,8 @@ class Rotation:
         if self.angle == 0 and self.size == self.source_size and self.centre == self.source_centre:
             return quarter_turn(image, quarters)
         # From a canvas pixel's index to the source's: a pixel's centre is half a pixel past it.
-        back = _linear(-self.angle)
-        matrix = np.column_stack([back, back @ np.subtract(0.5, self.centre) + self.source_centre])
-        matrix[:, 2] -= 0.5
+        back = self.inverse
+        matrix = np.column_stack([back.matrix[:, :2], back.points(np.array([0.5, 0.5])) - 0.5])
         if image.dtype != np.uint8 or image.shape[2:] != (3,):
             flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
             return quarter_turn(cv2.warpAffine(image, matrix, self.size, flags=flags), quarters)

@@ -43,6 +43,8 @@ def predict(
         raise RotbenchError(
             f"--angle is for --method steer; {detect.method_name} has no use for it"
         )
+    if rotation_map and not detector.own_methods:
+        raise RotbenchError("--rotation-map is for ACF models")
     run = (
         [(path, file_stamp(path)) for path in paths],
         detector.weights_hash,

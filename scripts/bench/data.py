@@ -20,14 +20,12 @@ from pycocotools.cocoeval import COCOeval
 import rotbench
 from rotbench.geometry import random_angle
 from rotbench.images import JPEG_QUALITY
-from rotbench.threads import thread_count
+from rotbench.threads import cores
 from scripts.bench import inputs
 from scripts.bench.harness import Comparison
 
 QUALITY = [cv2.IMWRITE_JPEG_QUALITY, JPEG_QUALITY]
 OCCUPANCY_ANGLES = range(0, 360, 5)
-# Read before a peer turns OpenCV's own threads off, which would make it 1.
-WORKERS = thread_count()
 
 
 def quiet_coco(source: Path) -> COCO:
@@ -82,7 +80,7 @@ def in_processes(function, items: list) -> list:
     global _forked
     _forked = function
     cv2.setNumThreads(0)
-    with multiprocessing.get_context("fork").Pool(WORKERS) as pool:
+    with multiprocessing.get_context("fork").Pool(cores()) as pool:
         return pool.map(_call_forked, items, chunksize=1)
 
 
@@ -103,7 +101,7 @@ def pixels_alone(source: Path):
         return turned.shape[1::-1]
 
     def work():
-        with ThreadPoolExecutor(WORKERS) as pool:
+        with ThreadPoolExecutor(cores()) as pool:
             out = Path(tempfile.mkdtemp(dir=source.parent.parent))
             return {"sizes": list(pool.map(partial(turn, out), images))}
 
