@@ -15,7 +15,8 @@ from rotbench.allocator import keep_freed_memory
 Side = Callable[[], Callable[[], Any]]
 """Loads and warms up what it needs, and returns the work to be timed."""
 
-_ENOUGH_SECONDS, _MOST_REPEATS = 5, 5
+# Long enough that a first run which compiles numba's kernels is not the only one.
+_ENOUGH_SECONDS, _MOST_REPEATS = 20, 5
 
 
 @dataclass(frozen=True)
