@@ -11,6 +11,7 @@ from PIL import ExifTags, Image, ImageOps
 from rotbench.errors import RotbenchError, raise_together
 from rotbench.files import write_bytes
 from rotbench.geometry import Size
+from rotbench.geometry.rotation import size_of
 from rotbench.output import own_files
 
 MAX_SIDE = 20_000
@@ -140,6 +141,6 @@ def scaled_size(size: Size, scale: float) -> Size:
 
 def resize(image: np.ndarray, size: Size) -> np.ndarray:
     """Bilinear with antialiasing, which is what detectors' own preprocessing does."""
-    if image.shape[1::-1] == size:
+    if size_of(image) == size:
         return image
     return np.asarray(Image.fromarray(image).resize(size, Image.Resampling.BILINEAR))

@@ -19,12 +19,6 @@ Result = TypeVar("Result")
 _WORKER_NAME = "rotbench-kernel"
 
 
-def cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
-
-
 def thread_count() -> int:
     """OpenCV's setting, one for each core unless `cv2.setNumThreads` has lowered it."""
     return max(1, cv2.getNumThreads())

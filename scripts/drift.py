@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from rotbench.datasets import Dataset
+from rotbench.geometry.rotation import size_of
 from rotbench.methods.sampling import turn_back
 from rotbench.methods.views import Views
 from rotbench.output import is_finished, output_folder
@@ -22,7 +23,7 @@ IMAGES = 200
 @torch.no_grad()
 def drift(detector: Any, image: np.ndarray) -> np.ndarray:
     """The mean cosine distance between the two maps' cells, as (angles, levels)."""
-    backbone, views = detector.backbone, Views(image, detector.scale(image.shape[1::-1]))
+    backbone, views = detector.backbone, Views(image, detector.scale(size_of(image)))
     upright, distances = backbone([views.pixels]), []
     for angle in ANGLES:
         maps = turn_back(

@@ -8,6 +8,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 
 from rotbench.allocator import collector_paused
@@ -22,7 +23,7 @@ from rotbench.geometry.rotation import size_of
 from rotbench.images import JPEG_SUFFIXES, write_image
 from rotbench.output import output_folder
 from rotbench.processes import barrier, is_leader, my_share, progress
-from rotbench.threads import cores, in_background
+from rotbench.threads import in_background
 
 _SHEET_IMAGES = 12
 _SHEET_CELL = 360
@@ -49,7 +50,8 @@ def make_dataset(
     """Write one or several splits at these angles, and return what was written."""
     splits = [datasets] if isinstance(datasets, Dataset) else list(datasets)
     angles = AngleSet.parse(angles) if isinstance(angles, str) else angles
-    out, format, workers = Path(out), format or splits[0].format, workers or cores()
+    out, format = Path(out), format or splits[0].format
+    workers = workers or cv2.getNumberOfCPUs()
     for split in splits:
         split.check_images()
     settings = {"angles": list(angles.fixed) or "random", "seed": angles.seed}

@@ -19,8 +19,8 @@ from pycocotools.cocoeval import COCOeval
 
 import rotbench
 from rotbench.geometry import random_angle
+from rotbench.geometry.rotation import size_of
 from rotbench.images import JPEG_QUALITY
-from rotbench.threads import cores
 from scripts.bench import inputs
 from scripts.bench.harness import Comparison
 
@@ -80,7 +80,7 @@ def in_processes(function, items: list) -> list:
     global _forked
     _forked = function
     cv2.setNumThreads(0)
-    with multiprocessing.get_context("fork").Pool(cores()) as pool:
+    with multiprocessing.get_context("fork").Pool(cv2.getNumberOfCPUs()) as pool:
         return pool.map(_call_forked, items, chunksize=1)
 
 
@@ -98,10 +98,10 @@ def pixels_alone(source: Path):
         )
         turned = cv2.warpAffine(cv2.imread(image["file_name"]), rotation.matrix, rotation.size)
         cv2.imwrite(str(out / f"{image['id']}.jpg"), turned, QUALITY)
-        return turned.shape[1::-1]
+        return size_of(turned)
 
     def work():
-        with ThreadPoolExecutor(cores()) as pool:
+        with ThreadPoolExecutor(cv2.getNumberOfCPUs()) as pool:
             out = Path(tempfile.mkdtemp(dir=source.parent.parent))
             return {"sizes": list(pool.map(partial(turn, out), images))}
 
