@@ -11,7 +11,6 @@ if TYPE_CHECKING:
     from rotbench.datasets.build import make_dataset as make_dataset
     from rotbench.detections import Detections as Detections
     from rotbench.detections import Detector as Detector
-    from rotbench.detectors import load_detector as load_detector
     from rotbench.errors import RotbenchError as RotbenchError
     from rotbench.geometry import AngleSet as AngleSet
     from rotbench.geometry import Rotation as Rotation
@@ -20,6 +19,7 @@ if TYPE_CHECKING:
     from rotbench.jobs.score import score as score
     from rotbench.methods.robust import robust as robust
     from rotbench.metrics.occupancy import measure_occupancy as measure_occupancy
+    from rotbench.models import load_detector as load_detector
 
 # Imported on first use, so that `rotbench --help` pays for none of it.
 _HOMES = {
@@ -31,7 +31,7 @@ _HOMES = {
     "RotbenchError": "errors",
     "evaluate": "jobs.evaluate",
     "load_dataset": "datasets",
-    "load_detector": "detectors",
+    "load_detector": "models",
     "make_dataset": "datasets.build",
     "measure_occupancy": "metrics.occupancy",
     "read_image": "images",

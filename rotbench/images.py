@@ -9,10 +9,10 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
 from rotbench.errors import RotbenchError, raise_together
-from rotbench.files import write_bytes
 from rotbench.geometry import Size
 from rotbench.geometry.rotation import size_of
-from rotbench.output import own_files
+from rotbench.system.files import write_bytes
+from rotbench.system.output import own_files
 
 MAX_SIDE = 20_000
 MAX_PIXELS = 250_000_000

@@ -11,10 +11,10 @@ from rotbench.datasets import Dataset
 from rotbench.geometry.rotation import size_of
 from rotbench.methods.sampling import turn_back
 from rotbench.methods.views import Views
-from rotbench.output import is_finished, output_folder
-from rotbench.processes import progress
 from rotbench.report.style import figure, legend_below, look
 from rotbench.report.tables import write_csv
+from rotbench.system.output import is_finished, output_folder
+from rotbench.system.processes import progress
 
 ANGLES = range(0, 360, 15)
 IMAGES = 200

@@ -5,10 +5,10 @@ from pathlib import Path
 import click
 import numpy as np
 
-from rotbench.allocator import keep_freed_memory
 from rotbench.datasets import load_dataset
 from rotbench.methods.probe import SHIPPED
 from rotbench.report.tables import as_text
+from rotbench.system.allocator import keep_freed_memory
 from rotbench.training.probe_fit import Examples, error_summary, fit, make_examples
 
 # Source, split, every n-th image, and turned copies of each. INRIA's streets are much alike.

@@ -11,13 +11,13 @@ import yaml
 
 from rotbench import cli
 from rotbench.datasets import Dataset, load_dataset
-from rotbench.detectors import load_detector
-from rotbench.files import write_text
 from rotbench.jobs.evaluate import evaluate
 from rotbench.jobs.occupancy import write_occupancy
 from rotbench.metrics.ap import METRICS
-from rotbench.processes import is_leader
+from rotbench.models import load_detector
 from rotbench.report.tables import as_text
+from rotbench.system.files import write_text
+from rotbench.system.processes import is_leader
 from scripts.drift import write_drift
 
 PAPER = yaml.safe_load(Path(__file__).with_suffix(".yaml").read_text())

@@ -14,9 +14,9 @@ from rotbench.acf.detector import AcfDetector
 from rotbench.acf.model import AcfModel
 from rotbench.acf.training import examples_of, train_acf
 from rotbench.datasets import Dataset, load_dataset
-from rotbench.files import read_json, write_json, write_text
 from rotbench.report.tables import Row, as_text, write_csv
-from rotbench.threads import thread_count
+from rotbench.system.files import read_json, write_json, write_text
+from rotbench.system.threads import thread_count
 from scripts.acf_figures import (
     plot_by_angle,
     plot_orientation_response,

@@ -5,18 +5,18 @@ from pathlib import Path
 
 import click
 
-from rotbench.allocator import keep_freed_memory
-from rotbench.benchmark.staging import Staging
 from rotbench.datasets import Dataset, load_dataset
-from rotbench.detectors import load_detector
-from rotbench.detectors.heads import HeadShape
-from rotbench.files import write_text
+from rotbench.evaluation.staging import Staging
 from rotbench.geometry import AngleSet
 from rotbench.jobs.evaluate import evaluate
 from rotbench.jobs.train import Training, train
 from rotbench.metrics.curves import Point, gain, mean_point
+from rotbench.models import load_detector
+from rotbench.models.heads import HeadShape
 from rotbench.report.run import Run
 from rotbench.report.tables import Row, as_text
+from rotbench.system.allocator import keep_freed_memory
+from rotbench.system.files import write_text
 from rotbench.training.plan import Arm
 from rotbench.training.recipes import Recipe
 

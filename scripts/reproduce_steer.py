@@ -5,14 +5,14 @@ from pathlib import Path
 import click
 import numpy as np
 
-from rotbench.allocator import keep_freed_memory
 from rotbench.datasets import load_dataset
-from rotbench.detectors import load_detector
-from rotbench.files import write_text
 from rotbench.geometry import AngleSet
 from rotbench.jobs.evaluate import evaluate
 from rotbench.metrics.curves import Curve, gain, mean_point
+from rotbench.models import load_detector
 from rotbench.report.tables import Row, as_text
+from rotbench.system.allocator import keep_freed_memory
+from rotbench.system.files import write_text
 
 RIVALS = ("tta4", "vanilla", "steer")
 # Each setting's source, canvas, methods and angles. The first method is the one to beat.

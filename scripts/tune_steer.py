@@ -7,20 +7,20 @@ from pathlib import Path
 import click
 import numpy as np
 
-from rotbench.allocator import keep_freed_memory
 from rotbench.datasets import Dataset, Sample, load_dataset
 from rotbench.datasets.names import match_classes
 from rotbench.datasets.records import Notes
 from rotbench.datasets.rotated import rotate_sample
 from rotbench.detections import Detections, Detector
-from rotbench.detectors import load_detector
 from rotbench.geometry import Rotation, random_angle
 from rotbench.methods import orientation, steer
 from rotbench.methods.probe import Probe
 from rotbench.methods.scene import Scene, Shot
 from rotbench.methods.views import Views
 from rotbench.metrics.ap import Evaluation
-from rotbench.processes import progress
+from rotbench.models import load_detector
+from rotbench.system.allocator import keep_freed_memory
+from rotbench.system.processes import progress
 from rotbench.training.probe_fit import fit
 from scripts.fit_probe import training_examples, training_photos
 

@@ -8,15 +8,16 @@ import pytest
 import torch
 
 from rotbench import Detections, Rotation, RotbenchError, load_detector
-from rotbench.detectors import assembled, trained
-from rotbench.detectors.backbones import BACKBONES, build_backbone
-from rotbench.detectors.heads import HeadShape
-from rotbench.detectors.split import Backbone, Preprocessing
 from rotbench.methods.pooling import pool_views
 from rotbench.methods.robust import Robust
 from rotbench.methods.sampling import turn_back
 from rotbench.methods.spec import MethodSpec, Pool
 from rotbench.methods.views import Views
+from rotbench.models import assembled
+from rotbench.models.backbones import BACKBONES, build_backbone
+from rotbench.models.heads import HeadShape
+from rotbench.models.runtimes import trained
+from rotbench.models.split import Backbone, Preprocessing
 from tests.helpers import assert_same_detections, randomise_norms, texture
 
 MODELS = [f"{head}:resnet18" for head in assembled.HEADS]

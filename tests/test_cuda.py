@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from rotbench import load_detector
-from rotbench.detectors.assembled import HEADS
 from rotbench.methods.robust import Robust
+from rotbench.models.assembled import HEADS
 from tests.helpers import LIGHT, assert_same_detections, read_csv, texture
 from tests.test_contract import random_detector
 

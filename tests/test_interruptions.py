@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from rotbench import Detections, evaluate
-from rotbench.output import output_folder
+from rotbench.system.output import output_folder
 from tests import blobs
 from tests.helpers import (
     BLOBS,

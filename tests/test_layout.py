@@ -7,9 +7,8 @@ import sys
 from tests.helpers import BLOBS, ROOT, write_json
 
 LAYERS = [
-    *("cli", "jobs", "report", "training", "benchmark", "methods", "detectors", "acf", "metrics"),
-    *("datasets", "detections", "drawing", "images", "output", "geometry", "processes", "threads"),
-    *("compiled", "files", "allocator", "errors"),
+    *("cli", "jobs", "report", "training", "evaluation", "methods", "models", "acf", "metrics"),
+    *("datasets", "detections", "drawing", "images", "geometry", "system", "errors"),
 ]
 
 

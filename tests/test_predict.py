@@ -4,7 +4,7 @@ import pytest
 
 from rotbench import RotbenchError
 from rotbench.datasets.rolls import rolls_of
-from rotbench.detectors.trained import save_trained
+from rotbench.models.runtimes.trained import save_trained
 from tests.helpers import BLOBS, contents, read_json, save_image
 from tests.test_contract import random_detector
 

@@ -12,11 +12,11 @@ from safetensors.torch import load_file
 from torchvision.datasets import VOCDetection
 
 from rotbench import Detections, Rotation, load_dataset, load_detector, measure_occupancy
-from rotbench.detectors.assembled import HEADS
-from rotbench.detectors.backbones import build_backbone
-from rotbench.detectors.split import Preprocessing
 from rotbench.geometry import box_iou, signed
 from rotbench.methods.robust import robust
+from rotbench.models.assembled import HEADS
+from rotbench.models.backbones import build_backbone
+from rotbench.models.split import Preprocessing
 from tests.helpers import LIGHT, ROOT, assert_same_detections, read_csv, read_json, write_json
 
 DETR = "facebook/detr-resnet-50"

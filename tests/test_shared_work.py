@@ -4,7 +4,6 @@ import torch
 
 from rotbench import Rotation, evaluate, load_dataset
 from rotbench.datasets.results import read_results
-from rotbench.detectors.split import Backbone
 from rotbench.geometry import around_circle
 from rotbench.images import encode_image, read_image
 from rotbench.methods import pooling
@@ -12,6 +11,7 @@ from rotbench.methods.robust import Robust
 from rotbench.methods.sampling import DeviceViews
 from rotbench.methods.spec import MethodSpec, Pool
 from rotbench.methods.views import Views
+from rotbench.models.split import Backbone
 from tests.helpers import assert_same_detections, texture, write_coco
 from tests.test_contract import random_detector
 

@@ -11,9 +11,10 @@ from torchvision import models
 from torchvision.ops import MultiScaleRoIAlign
 
 from rotbench import Detections, RotbenchError, load_detector, robust
-from rotbench.detectors import as_detector, trained
-from rotbench.detectors.bilinear import RoiAlign
-from rotbench.detectors.fusion import FusedConv
+from rotbench.models import as_detector
+from rotbench.models.fast.bilinear import RoiAlign
+from rotbench.models.fast.fusion import FusedConv
+from rotbench.models.runtimes import trained
 from tests.helpers import assert_same_detections, randomise_norms, texture
 
 IMAGE = texture(150, 100)

@@ -7,8 +7,8 @@ import torch
 from safetensors.torch import load_file
 
 from rotbench import AngleSet, load_dataset, load_detector
-from rotbench.benchmark.staging import Staging
 from rotbench.datasets.records import Notes
+from rotbench.evaluation.staging import Staging
 from rotbench.methods.views import Views
 from rotbench.training.cache import FeatureCache, Features
 from rotbench.training.checkpoint import Checkpoint

@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from rotbench.acf.forest import Forest
-from rotbench.compiled import kernel
-from rotbench.threads import in_threads, thread_count
+from rotbench.system.compiled import kernel
+from rotbench.system.threads import in_threads, thread_count
 
 FEATURE_SHARE = 1 / 16
 

@@ -10,8 +10,8 @@ from rotbench.acf.channels import CELL, CHANNELS
 from rotbench.acf.forest import Forest
 from rotbench.acf.pyramid import Level
 from rotbench.acf.window import Window
-from rotbench.compiled import kernel
-from rotbench.threads import in_threads
+from rotbench.system.compiled import kernel
+from rotbench.system.threads import in_threads
 
 REJECT_AT = -1.0
 BONUS = 0.005

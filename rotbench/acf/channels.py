@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from rotbench.compiled import inlined, kernel
+from rotbench.system.compiled import inlined, kernel
 
 CELL = 4
 CHANNELS = 10

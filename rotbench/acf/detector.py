@@ -17,7 +17,7 @@ from rotbench.geometry.angles import cos_sin
 from rotbench.geometry.boxes import turned_sides
 from rotbench.geometry.rotation import size_of
 from rotbench.images import check_rgb, resize
-from rotbench.threads import in_threads
+from rotbench.system.threads import in_threads
 
 OVERLAP = 0.5
 """A window is dropped if a better one shares more than this much of the smaller of the two."""

@@ -10,7 +10,7 @@ from safetensors.numpy import load_file, save
 
 from rotbench.acf.channels import CHANNELS, FIRST_ORIENTATION, ORIENTATIONS
 from rotbench.errors import RotbenchError
-from rotbench.files import write_bytes
+from rotbench.system.files import write_bytes
 
 _LAYOUT = {"features": ((3, 3), "int16"), "thresholds": ((3,), "uint8"), "votes": ((4,), "float32")}
 

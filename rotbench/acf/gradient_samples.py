@@ -7,7 +7,7 @@ import numpy as np
 
 from rotbench.acf import AXES
 from rotbench.acf.channels import FIRST_ORIENTATION, half_turns
-from rotbench.compiled import inlined, kernel
+from rotbench.system.compiled import inlined, kernel
 
 
 @kernel

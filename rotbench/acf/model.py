@@ -10,7 +10,7 @@ from rotbench.acf import ANGLE_STEP, ANGLES, DEFAULT_METHOD
 from rotbench.acf.forest import Forest, read_arrays, write_arrays
 from rotbench.acf.window import LONGEST_SIDE, SHORTEST_SIDE, Window
 from rotbench.errors import RotbenchError
-from rotbench.files import read_json, write_json
+from rotbench.system.files import read_json, write_json
 
 FORMAT = 1
 DESCRIPTION_FILE = "model.json"

@@ -7,10 +7,10 @@ import cv2
 import numpy as np
 
 from rotbench.acf.channels import CELL, CHANNELS, CONTEXT_CELLS, MAGNITUDE, aggregate_channels
-from rotbench.compiled import kernel
 from rotbench.geometry import Size
 from rotbench.geometry.rotation import size_of
-from rotbench.threads import in_threads
+from rotbench.system.compiled import kernel
+from rotbench.system.threads import in_threads
 
 SCALES_PER_OCTAVE = 8
 GRADIENT_LAMBDA = 0.116

@@ -10,9 +10,9 @@ from rotbench.acf.channels import CELL
 from rotbench.acf.gradient_samples import channel_samples, haar_samples
 from rotbench.acf.pyramid import Level
 from rotbench.acf.window import Window, inside_turned_box
-from rotbench.compiled import kernel
 from rotbench.geometry import Size
-from rotbench.threads import in_threads
+from rotbench.system.compiled import kernel
+from rotbench.system.threads import in_threads
 
 
 def filter_masks(window: Window, *, haar: bool = False) -> np.ndarray:

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from rotbench.compiled import kernel
+from rotbench.system.compiled import kernel
 
 
 @kernel

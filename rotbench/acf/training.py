@@ -17,8 +17,8 @@ from rotbench.acf.samples import Example, background_values, object_patches, pat
 from rotbench.acf.window import Window
 from rotbench.datasets import Dataset
 from rotbench.errors import RotbenchError, some
-from rotbench.files import fingerprint
-from rotbench.threads import in_threads
+from rotbench.system.files import fingerprint
+from rotbench.system.threads import in_threads
 
 __all__ = ["Example", "Recipe", "examples_of", "train_acf"]
 

@@ -6,9 +6,9 @@ import sys
 import click
 
 from rotbench import __version__
-from rotbench.allocator import keep_freed_memory
 from rotbench.cli import data, measure, models
 from rotbench.errors import RotbenchError, printable
+from rotbench.system.allocator import keep_freed_memory
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
@@ -24,7 +24,7 @@ for module in (data, measure, models):
 
 class _Stderr(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        from rotbench.processes import is_leader
+        from rotbench.system.processes import is_leader
 
         if is_leader():
             click.echo(printable(record.getMessage()), err=True)

@@ -71,11 +71,11 @@ def evaluate(
     **settings: Any,
 ) -> None:
     """Measure accuracy at each angle, and write a report."""
-    from rotbench.benchmark.rows import check_methods
     from rotbench.datasets import load_dataset
-    from rotbench.detectors import load_detectors
+    from rotbench.evaluation.rows import check_methods
     from rotbench.geometry import AngleSet
     from rotbench.jobs.evaluate import evaluate
+    from rotbench.models import load_detectors
 
     angle_set = AngleSet.parse(angles, seed)
     check_methods(methods)

@@ -83,11 +83,11 @@ def train(source: Path, model: str, seed: int, out: Path, **given: Any) -> None:
         say(f"Trained: {out}")
         return
 
-    from rotbench.benchmark.rows import method_names
-    from rotbench.benchmark.staging import Staging
-    from rotbench.detectors.heads import HeadShape
+    from rotbench.evaluation.rows import method_names
+    from rotbench.evaluation.staging import Staging
     from rotbench.geometry import AngleSet
     from rotbench.jobs.train import Arm, Recipe, Training, train
+    from rotbench.models.heads import HeadShape
 
     training = Training(
         model,

@@ -88,7 +88,7 @@ test_time = together(
 
 def say(text: object) -> None:
     """Print a result, once however many processes there are."""
-    from rotbench.processes import is_leader
+    from rotbench.system.processes import is_leader
 
     if is_leader():
         click.echo(text)

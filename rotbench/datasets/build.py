@@ -11,7 +11,6 @@ from typing import Any
 import cv2
 import numpy as np
 
-from rotbench.allocator import collector_paused
 from rotbench.datasets.layout import folded
 from rotbench.datasets.load import FORMATS
 from rotbench.datasets.manifest import CONTACT_SHEET, write_manifest
@@ -21,9 +20,10 @@ from rotbench.drawing import draw_boxes, fitted, tile
 from rotbench.geometry import AngleSet, Rotation
 from rotbench.geometry.rotation import size_of
 from rotbench.images import JPEG_SUFFIXES, write_image
-from rotbench.output import output_folder
-from rotbench.processes import barrier, is_leader, my_share, progress
-from rotbench.threads import in_background
+from rotbench.system.allocator import collector_paused
+from rotbench.system.output import output_folder
+from rotbench.system.processes import barrier, is_leader, my_share, progress
+from rotbench.system.threads import in_background
 
 _SHEET_IMAGES = 12
 _SHEET_CELL = 360

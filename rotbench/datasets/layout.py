@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from rotbench.images import IMAGE_SUFFIXES, is_image
-from rotbench.output import own_files
+from rotbench.system.output import own_files
 
 _SPLIT = re.compile(r"(?<![a-z])(trainval|train|val|test)(?:ing|idation|id)?(?![a-z])")
 

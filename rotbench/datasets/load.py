@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
-from rotbench.allocator import collector_paused
-from rotbench.datasets import coco, voc, yolo
+from rotbench.datasets.formats import coco, voc, yolo
 from rotbench.datasets.layout import split_in
 from rotbench.datasets.manifest import apply_manifest, find_manifest
 from rotbench.datasets.records import Dataset, Splits
 from rotbench.errors import RotbenchError, some
-from rotbench.output import own_files
+from rotbench.system.allocator import collector_paused
+from rotbench.system.output import own_files
 
 FORMATS = {"coco": coco, "voc": voc, "yolo": yolo}
 TESTING_SPLITS = ("val", "test")

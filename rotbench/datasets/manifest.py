@@ -6,8 +6,8 @@ from typing import Any
 from rotbench.datasets import parsing
 from rotbench.datasets.records import Dataset
 from rotbench.errors import RotbenchError, raise_together
-from rotbench.files import opening_of, read_json, write_json
-from rotbench.output import STATE, is_unfinished
+from rotbench.system.files import opening_of, read_json, write_json
+from rotbench.system.output import STATE, is_unfinished
 
 MANIFEST = "manifest.json"
 CONTACT_SHEET = "contact-sheet.jpg"

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from rotbench.errors import RotbenchError
-from rotbench.files import MAX_NESTING
 from rotbench.geometry import Size
 from rotbench.images import check_size
+from rotbench.system.files import MAX_NESTING
 
 MAX_MAGNITUDE = 1e12
 FAULTS = KeyError, TypeError, ValueError, AttributeError, OverflowError

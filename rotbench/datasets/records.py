@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from rotbench.errors import RotbenchError, raise_together
-from rotbench.files import file_stamp, fingerprint
 from rotbench.geometry import Size
 from rotbench.geometry.masks import Mask
 from rotbench.images import orientation_is_assumed, read_image
+from rotbench.system.files import file_stamp, fingerprint
 
 Notes = Counter[str]
 """How many things were dropped, clipped or substituted, by description."""

@@ -11,15 +11,23 @@ from typing import Any, NoReturn, Self
 import msgspec
 import numpy as np
 
-from rotbench.allocator import collector_paused
-from rotbench.datasets import parsing, yolo
+from rotbench.datasets import parsing
+from rotbench.datasets.formats import yolo
 from rotbench.datasets.layout import folded
 from rotbench.datasets.names import match_classes
 from rotbench.datasets.records import Dataset
 from rotbench.detections import Detections
 from rotbench.errors import RotbenchError, raise_together, some
-from rotbench.files import MAX_JSON_BYTES, read_bytes, read_json, read_lines, walk, write_json
 from rotbench.geometry.boxes import bounds
+from rotbench.system.allocator import collector_paused
+from rotbench.system.files import (
+    MAX_JSON_BYTES,
+    read_bytes,
+    read_json,
+    read_lines,
+    walk,
+    write_json,
+)
 
 
 @dataclass(frozen=True)

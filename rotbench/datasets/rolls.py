@@ -7,7 +7,7 @@ from pathlib import Path
 from rotbench.datasets import parsing
 from rotbench.datasets.layout import folded, parts_of
 from rotbench.errors import RotbenchError, raise_together, some
-from rotbench.files import read_lines
+from rotbench.system.files import read_lines
 
 _Rolls = dict[tuple[str, ...], float | None]
 _NAME_WORDS, _ANGLE_WORDS = ("file", "image", "name", "path"), ("angle", "roll")

@@ -8,11 +8,11 @@ import numpy as np
 import shapely
 from shapely.affinity import affine_transform
 
-from rotbench.datasets import coco
+from rotbench.datasets.formats import coco
 from rotbench.datasets.records import Category, Dataset, Instance, Sample
 from rotbench.geometry.boxes import bounds
 from rotbench.images import write_image
-from rotbench.output import is_finished, output_folder
+from rotbench.system.output import is_finished, output_folder
 
 SIZE = (160, 120)
 _OVERSAMPLING = 3

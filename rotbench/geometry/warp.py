@@ -7,7 +7,7 @@ canvas is walked. One 64-bit read fetches two neighbouring pixels, and blank cor
 import cv2
 import numpy as np
 
-from rotbench.compiled import inlined, kernel
+from rotbench.system.compiled import inlined, kernel
 
 _BITS = 32
 UNIT = 1 << _BITS

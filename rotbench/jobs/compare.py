@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from rotbench.files import write_bytes
-from rotbench.output import output_folder
 from rotbench.report.run import Run
+from rotbench.system.files import write_bytes
+from rotbench.system.output import output_folder
 
 
 def compare(folders: Sequence[Path | str], out: Path | str = "runs/report") -> Run:

@@ -4,15 +4,15 @@ import logging
 from dataclasses import replace
 from pathlib import Path
 
-from rotbench.benchmark.staging import Staging
 from rotbench.datasets import load_dataset
 from rotbench.datasets.build import make_dataset
 from rotbench.datasets.scenes import SIZE, write_scenes
-from rotbench.detectors.heads import HeadShape
+from rotbench.evaluation.staging import Staging
 from rotbench.geometry import AngleSet
 from rotbench.jobs.evaluate import evaluate
 from rotbench.jobs.occupancy import write_occupancy
 from rotbench.jobs.train import Training, train
+from rotbench.models.heads import HeadShape
 from rotbench.report.run import Run
 from rotbench.training.plan import Arm
 from rotbench.training.recipes import Recipe

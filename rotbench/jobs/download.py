@@ -12,7 +12,7 @@ from torchvision.datasets.utils import download_url, extract_archive
 from torchvision.datasets.voc import DATASET_YEAR_DICT
 
 from rotbench.errors import RotbenchError, first_line
-from rotbench.files import read_lines, walk, write_text
+from rotbench.system.files import read_lines, walk, write_text
 
 
 @dataclass(frozen=True)

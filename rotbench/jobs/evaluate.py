@@ -9,26 +9,26 @@ from typing import Any
 
 import numpy as np
 
-from rotbench.benchmark.rows import check_classes, make_rows
-from rotbench.benchmark.scoring import Scoreboard, Slice
-from rotbench.benchmark.staging import Staging
-from rotbench.benchmark.sweep import Sweep
 from rotbench.datasets import Dataset, load_dataset
 from rotbench.datasets.results import write_results
 from rotbench.detections import MAX_DETECTIONS
-from rotbench.detectors import DEFAULT_MODEL, as_detector
-from rotbench.detectors.callables import CallableDetector
 from rotbench.errors import RotbenchError
-from rotbench.files import file_hash, fingerprint
+from rotbench.evaluation.rows import check_classes, make_rows
+from rotbench.evaluation.scoring import Scoreboard, Slice
+from rotbench.evaluation.staging import Staging
+from rotbench.evaluation.sweep import Sweep
 from rotbench.geometry import AngleSet, signed
 from rotbench.jobs.provenance import provenance
 from rotbench.methods.robust import Robust
 from rotbench.metrics.curves import RANDOM
-from rotbench.output import is_finished, output_folder
-from rotbench.processes import barrier, is_leader
+from rotbench.models import DEFAULT_MODEL, as_detector
+from rotbench.models.runtimes.callables import CallableDetector
 from rotbench.report.examples import write_examples
 from rotbench.report.run import Run
 from rotbench.report.tables import angle_cell
+from rotbench.system.files import file_hash, fingerprint
+from rotbench.system.output import is_finished, output_folder
+from rotbench.system.processes import barrier, is_leader
 
 log = logging.getLogger(__name__)
 

@@ -5,9 +5,9 @@ from pathlib import Path
 from rotbench.datasets import Dataset
 from rotbench.geometry import AngleSet
 from rotbench.metrics.occupancy import RULES, Occupancy, measure_occupancy
-from rotbench.output import output_folder
 from rotbench.report.plots import draw_occupancy
 from rotbench.report.tables import angle_cell, write_csv
+from rotbench.system.output import output_folder
 
 
 def write_occupancy(dataset: Dataset, angles: AngleSet | str, out: Path) -> Occupancy:

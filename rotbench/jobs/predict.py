@@ -9,16 +9,16 @@ import numpy as np
 
 from rotbench.datasets.layout import folded
 from rotbench.datasets.rolls import rolls_of
-from rotbench.detectors import DEFAULT_MODEL, load_detector
 from rotbench.drawing import draw_boxes
 from rotbench.errors import RotbenchError
-from rotbench.files import file_stamp, fingerprint, write_json
 from rotbench.images import find_images, read_image, write_image
 from rotbench.methods.base import Outcome
 from rotbench.methods.robust import robust
-from rotbench.output import output_folder
-from rotbench.processes import progress
-from rotbench.threads import ahead
+from rotbench.models import DEFAULT_MODEL, load_detector
+from rotbench.system.files import file_stamp, fingerprint, write_json
+from rotbench.system.output import output_folder
+from rotbench.system.processes import progress
+from rotbench.system.threads import ahead
 
 
 def predict(

@@ -10,8 +10,8 @@ from rotbench.errors import RotbenchError
 from rotbench.jobs.provenance import provenance
 from rotbench.metrics.ap import Evaluation
 from rotbench.metrics.curves import DRAWS, Curve, Scorer, stored_groups, subset
-from rotbench.output import output_folder
 from rotbench.report.run import Run
+from rotbench.system.output import output_folder
 
 
 @dataclass(frozen=True)

@@ -8,20 +8,20 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from rotbench.benchmark.staging import Staging
 from rotbench.datasets import Dataset
-from rotbench.detectors import trained
-from rotbench.detectors.heads import HeadShape
-from rotbench.detectors.heads.stock import StockRcnnHead
-from rotbench.detectors.load import is_new_head
-from rotbench.detectors.split import SplitDetector
 from rotbench.errors import RotbenchError
+from rotbench.evaluation.staging import Staging
 from rotbench.geometry import AngleSet
 from rotbench.methods.spec import MethodSpec, Pool
-from rotbench.output import is_finished, output_folder, reserve
-from rotbench.processes import barrier, is_leader, world_size
+from rotbench.models.heads import HeadShape
+from rotbench.models.heads.stock import StockRcnnHead
+from rotbench.models.load import is_new_head
+from rotbench.models.runtimes import trained
+from rotbench.models.split import SplitDetector
 from rotbench.report.plots import draw_training
 from rotbench.report.tables import write_csv
+from rotbench.system.output import is_finished, output_folder, reserve
+from rotbench.system.processes import barrier, is_leader, world_size
 from rotbench.training.cache import DEFAULT_BUDGET_GB, FeatureCache
 from rotbench.training.inputs import Inputs, Picture
 from rotbench.training.loop import Data, Diverged, Trainer

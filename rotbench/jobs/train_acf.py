@@ -5,7 +5,7 @@ from pathlib import Path
 from rotbench.acf import training
 from rotbench.datasets import Dataset
 from rotbench.errors import RotbenchError, some
-from rotbench.output import is_finished, output_folder
+from rotbench.system.output import is_finished, output_folder
 
 
 def train_acf(

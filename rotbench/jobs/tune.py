@@ -5,20 +5,20 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from rotbench.benchmark.rows import DEFAULT_METHODS, Methods, method_names
-from rotbench.benchmark.staging import Staging
 from rotbench.datasets import Dataset
 from rotbench.datasets.names import match_classes
-from rotbench.detectors import load_detector
-from rotbench.detectors.load import is_new_head, weights_of
 from rotbench.errors import RotbenchError
-from rotbench.files import fingerprint
+from rotbench.evaluation.rows import DEFAULT_METHODS, Methods, method_names
+from rotbench.evaluation.staging import Staging
 from rotbench.geometry import AngleSet
 from rotbench.jobs.evaluate import evaluate
 from rotbench.jobs.train import Training, train
 from rotbench.methods.spec import MethodSpec
-from rotbench.output import reserve
+from rotbench.models import load_detector
+from rotbench.models.load import is_new_head, weights_of
 from rotbench.report.run import Run
+from rotbench.system.files import fingerprint
+from rotbench.system.output import reserve
 from rotbench.training.plan import Arm
 from rotbench.training.recipes import Recipe
 

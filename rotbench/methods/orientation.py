@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rotbench.detectors.devices import choose_device
-from rotbench.detectors.fusion import with_fast_layers
 from rotbench.images import resize
+from rotbench.models.devices import choose_device
+from rotbench.models.fast.fusion import with_fast_layers
 
 ENCODER = "facebook/dinov2-small"
 # The last layer knows what things are; the earlier ones know more exactly how they lean.
@@ -45,7 +45,7 @@ def scene_square(image: np.ndarray, outline: np.ndarray) -> np.ndarray:
 def _encoder(device: str | None) -> tuple[Any, Tensor]:
     from transformers import AutoModel
 
-    from rotbench.detectors.hub import load_pretrained
+    from rotbench.models.hub import load_pretrained
 
     model = load_pretrained(AutoModel, ENCODER).to(choose_device(device)).requires_grad_(False)
     blank = torch.zeros(1, 1 + PATCHES**2, model.config.hidden_size, device=model.device)

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import torch
 
-from rotbench.detectors.devices import TOO_LARGE, Stopwatch
-from rotbench.detectors.split import Backbone, Maps
 from rotbench.errors import RotbenchError
 from rotbench.methods.sampling import DeviceViews, turn_back
 from rotbench.methods.spec import Pool
 from rotbench.methods.views import Views
+from rotbench.models.devices import TOO_LARGE, Stopwatch
+from rotbench.models.split import Backbone, Maps
 
 # One view already fills a CPU's cores, and a batch only spills out of its caches.
 _batch_sizes = defaultdict(lambda: 4, cpu=1)

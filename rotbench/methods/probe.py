@@ -10,9 +10,9 @@ from safetensors.numpy import save
 from scipy.special import softmax
 
 from rotbench.errors import RotbenchError
-from rotbench.files import write_bytes
 from rotbench.geometry import signed
 from rotbench.methods.orientation import FEATURES
+from rotbench.system.files import write_bytes
 
 SHIPPED = Path(__file__).with_name("probe.safetensors")
 ANGLES = np.arange(360)

@@ -7,7 +7,6 @@ import numpy as np
 
 from rotbench import acf
 from rotbench.detections import Detections, Detector
-from rotbench.detectors import as_detector
 from rotbench.errors import RotbenchError
 from rotbench.geometry import Size
 from rotbench.geometry.rotation import size_of
@@ -16,6 +15,7 @@ from rotbench.methods.base import FixedViews, Method, Outcome
 from rotbench.methods.scene import Scene, Shot
 from rotbench.methods.spec import MethodSpec
 from rotbench.methods.views import Views
+from rotbench.models import as_detector
 
 
 class Robust(Detector):

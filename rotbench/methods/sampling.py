@@ -5,10 +5,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from rotbench.detectors.bilinear import sample, taps
-from rotbench.detectors.split import Backbone, Level, Maps
 from rotbench.geometry import Rotation, Size, normalise
 from rotbench.methods.views import Views
+from rotbench.models.fast.bilinear import sample, taps
+from rotbench.models.split import Backbone, Level, Maps
 
 
 class DeviceViews:

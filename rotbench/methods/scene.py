@@ -12,7 +12,7 @@ from rotbench.methods.spec import UPRIGHT, Pool
 from rotbench.methods.views import Views
 
 if TYPE_CHECKING:
-    from rotbench.detectors.split import SplitDetector
+    from rotbench.models.split import SplitDetector
 
 Request = tuple[Detector, Pool]
 
@@ -50,8 +50,8 @@ class Scene:
     def _run_backbone(self, heads: "dict[Pool, list[SplitDetector]]") -> None:
         import torch
 
-        from rotbench.detectors.devices import Stopwatch
         from rotbench.methods.pooling import pool_views
+        from rotbench.models.devices import Stopwatch
 
         backbone = next(iter(heads.values()))[0].backbone
         of_views: dict[float, Stopwatch] = {}

@@ -11,7 +11,7 @@ from rotbench.datasets.results import Results
 from rotbench.detections import MAX_DETECTIONS, Detections
 from rotbench.geometry import box_areas
 from rotbench.metrics import kernels
-from rotbench.threads import in_threads, thread_count
+from rotbench.system.threads import in_threads, thread_count
 
 THRESHOLDS = np.linspace(0.5, 0.95, 10)
 METRICS = ("mAP", "AP50", "AP75")

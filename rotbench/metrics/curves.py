@@ -7,9 +7,9 @@ import numpy as np
 
 from rotbench.datasets import Dataset
 from rotbench.detections import MAX_DETECTIONS, Detections
-from rotbench.files import fingerprint
 from rotbench.geometry import normalise
 from rotbench.metrics.ap import Evaluation, headline, mean_of_known
+from rotbench.system.files import fingerprint
 
 DRAWS = 1000
 RANDOM = "random"

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rotbench.compiled import inlined, kernel
+from rotbench.system.compiled import inlined, kernel
 
 FALSE, TRUE, IGNORED = 0, 1, 2
 

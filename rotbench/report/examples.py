@@ -9,8 +9,8 @@ import numpy as np
 from rotbench.datasets import Dataset
 from rotbench.detections import Detections
 from rotbench.drawing import draw_boxes
-from rotbench.files import write_bytes
 from rotbench.images import encode_image
+from rotbench.system.files import write_bytes
 
 _IMAGES, _SIDE, _MOST_ROWS = 4, 420, 7
 

@@ -8,10 +8,10 @@ from typing import Any, Self
 import numpy as np
 
 from rotbench.errors import RotbenchError
-from rotbench.files import read_json, write_json, write_text
 from rotbench.metrics.curves import Curve, Point
-from rotbench.output import is_unfinished
 from rotbench.report import tables
+from rotbench.system.files import read_json, write_json, write_text
+from rotbench.system.output import is_unfinished
 
 FORMAT_VERSION = 1
 REPORT = "report.html"

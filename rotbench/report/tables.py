@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from rotbench.errors import printable
-from rotbench.files import write_text
 from rotbench.metrics.ap import METRICS
 from rotbench.metrics.curves import Curve, gain, interval
+from rotbench.system.files import write_text
 
 Row = dict[str, Any]
 

@@ -10,10 +10,10 @@ from pathlib import Path
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 
-from rotbench.detectors.split import Maps
-from rotbench.files import write_bytes
 from rotbench.geometry import Rotation
-from rotbench.processes import world_size
+from rotbench.models.split import Maps
+from rotbench.system.files import write_bytes
+from rotbench.system.processes import world_size
 
 DEFAULT_BUDGET_GB = 20.0
 _SUFFIX = ".features"

@@ -10,7 +10,7 @@ from safetensors import safe_open
 from safetensors.torch import save
 from torch import Tensor, nn
 
-from rotbench.files import write_bytes
+from rotbench.system.files import write_bytes
 
 
 @dataclass

@@ -8,17 +8,17 @@ import numpy as np
 import torch
 
 from rotbench import __version__
-from rotbench.benchmark.staging import Staging
 from rotbench.datasets.records import Instance, Sample
-from rotbench.detectors.split import Maps, SplitDetector, Target
-from rotbench.files import file_stamp, fingerprint
+from rotbench.evaluation.staging import Staging
 from rotbench.geometry import Rotation, box_areas, clip_boxes, masks
 from rotbench.geometry.boxes import bounds, outline
 from rotbench.methods.pooling import pool_views
 from rotbench.methods.spec import Pool
 from rotbench.methods.views import Views
-from rotbench.processes import my_share, progress
-from rotbench.threads import ahead
+from rotbench.models.split import Maps, SplitDetector, Target
+from rotbench.system.files import file_stamp, fingerprint
+from rotbench.system.processes import my_share, progress
+from rotbench.system.threads import ahead
 from rotbench.training.cache import FeatureCache, Features
 
 _HALF_MAX = torch.finfo(torch.float16).max

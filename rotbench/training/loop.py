@@ -14,15 +14,15 @@ from torch import distributed
 from rotbench.datasets import Dataset
 from rotbench.datasets.names import match_classes
 from rotbench.detections import Detections
-from rotbench.detectors.devices import TOO_LARGE
-from rotbench.detectors.scaling import Moments, moments
-from rotbench.detectors.split import NotFinite
 from rotbench.errors import RotbenchError
 from rotbench.methods.spec import Pool
 from rotbench.methods.views import Views
 from rotbench.metrics.ap import Evaluation
-from rotbench.processes import is_leader, my_share, progress, rank, world_size
-from rotbench.threads import ahead
+from rotbench.models.devices import TOO_LARGE
+from rotbench.models.scaling import Moments, moments
+from rotbench.models.split import NotFinite
+from rotbench.system.processes import is_leader, my_share, progress, rank, world_size
+from rotbench.system.threads import ahead
 from rotbench.training.cache import Features
 from rotbench.training.checkpoint import Checkpoint, Progress
 from rotbench.training.inputs import Inputs, Item, Picture, stacked, target

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from rotbench.benchmark.staging import Staging
 from rotbench.datasets.records import Dataset, Notes
+from rotbench.evaluation.staging import Staging
 from rotbench.geometry import around_circle, random_angle
 from rotbench.methods.spec import MethodSpec, Pool
 from rotbench.training.inputs import Item, Picture

@@ -17,8 +17,8 @@ from rotbench.images import read_image
 from rotbench.methods import orientation
 from rotbench.methods.probe import ANGLES, BASIS, Probe
 from rotbench.methods.views import Views, content_outline
-from rotbench.processes import progress
-from rotbench.threads import ahead
+from rotbench.system.processes import progress
+from rotbench.system.threads import ahead
 
 _WORKING_SIDE = 512
 # Few photos are level to within this many degrees.

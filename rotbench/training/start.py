@@ -7,11 +7,12 @@ from pathlib import Path
 import torch
 
 from rotbench.datasets.names import match_classes
-from rotbench.detectors import assembled, load_detector, trained
-from rotbench.detectors.heads import HeadShape
-from rotbench.detectors.load import is_new_head
-from rotbench.detectors.split import Preprocessing, SplitDetector
 from rotbench.errors import RotbenchError
+from rotbench.models import assembled, load_detector
+from rotbench.models.heads import HeadShape
+from rotbench.models.load import is_new_head
+from rotbench.models.runtimes import trained
+from rotbench.models.split import Preprocessing, SplitDetector
 
 _PER_CLASS = re.compile(
     r"box_predictor|classification_head\.cls_logits|class_labels_classifier|class_embed|classify\.1"

@@ -10,7 +10,7 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
-from rotbench.allocator import keep_freed_memory
+from rotbench.system.allocator import keep_freed_memory
 
 Side = Callable[[], Callable[[], Any]]
 """Loads and warms up what it needs, and returns the work to be timed."""

@@ -14,17 +14,17 @@ from torchvision.ops import box_convert
 from torchvision.transforms.functional import InterpolationMode, normalize, resize, rotate
 
 import rotbench
-from rotbench.benchmark.staging import Staging
-from rotbench.benchmark.sweep import Sweep
-from rotbench.detectors import as_detector
-from rotbench.detectors.devices import choose_device
-from rotbench.detectors.heads.neck import run_pyramid
-from rotbench.detectors.hub import load_pretrained
+from rotbench.evaluation.staging import Staging
+from rotbench.evaluation.sweep import Sweep
 from rotbench.geometry import box_iou
 from rotbench.methods.pooling import pool_views
 from rotbench.methods.robust import Robust
 from rotbench.methods.spec import MethodSpec, Pool
 from rotbench.methods.views import Views
+from rotbench.models import as_detector
+from rotbench.models.devices import choose_device
+from rotbench.models.heads.neck import run_pyramid
+from rotbench.models.hub import load_pretrained
 from scripts.bench import direct, inputs
 from scripts.bench.harness import Comparison
 

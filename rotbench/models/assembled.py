@@ -1,0 +1,54 @@
+"""`HEAD:BACKBONE`: a new head on a pretrained backbone."""
+
+from dataclasses import asdict
+from typing import Any
+
+from rotbench.errors import RotbenchError
+from rotbench.models.backbones import STRIDES, build_backbone
+from rotbench.models.heads import HeadShape, atss, fsaf, stock, yolof
+from rotbench.models.split import Head, Level, Preprocessing, SplitDetector
+
+
+def _deformable_detr(levels: list[Level], classes: int, shape: HeadShape) -> Head:
+    from rotbench.models.heads.detr import deformable_detr
+
+    return deformable_detr(levels, classes, shape)
+
+
+# Each head's builder, and the finest and coarsest stride at which it usually detects.
+HEADS: dict[str, tuple[Any, tuple[int, int]]] = {
+    "fasterrcnn": (stock.faster_rcnn, (4, 64)),
+    "retinanet": (stock.retinanet, (8, 128)),
+    "fcos": (stock.fcos, (8, 128)),
+    "atss": (atss.Atss, (8, 128)),
+    "fsaf": (fsaf.Fsaf, (8, 128)),
+    "yolof": (yolof.Yolof, (32, 32)),
+    "deformable_detr": (_deformable_detr, (8, 64)),
+}
+
+
+def describe(model: str, shape: HeadShape) -> dict[str, Any]:
+    """The architecture that `HEAD:BACKBONE` names."""
+    head, _, backbone = model.partition(":")
+    if head not in HEADS:
+        raise RotbenchError(f"head: expected one of {', '.join(HEADS)}, got {head!r}")
+    usual = HEADS[head][1]
+    finest, coarsest = usual if head == "yolof" else shape.strides or usual
+    if finest not in STRIDES or coarsest not in (32, 64, 128) or shape.width % 64:
+        raise RotbenchError(
+            "a head's strides run from 4, 8, 16 or 32 to 32, 64 or 128, "
+            "and its width is a multiple of 64"
+        )
+    sizes = asdict(shape) | {"strides": [finest, coarsest]}
+    return {"source": "rotbench", "head": head, "backbone": backbone, "shape": sizes}
+
+
+def build(
+    architecture: dict[str, Any], labels: list[str], steps: Preprocessing, pretrained: bool = False
+) -> SplitDetector:
+    """The architecture with a random head."""
+    shape = HeadShape(**architecture["shape"])
+    backbone = build_backbone(architecture["backbone"], shape.all_strides[0], steps, pretrained)
+    head = HEADS[architecture["head"]][0](backbone.levels, len(labels), shape)
+    name = f"{architecture['head']}:{architecture['backbone']}"
+    return SplitDetector(name, backbone, head, labels, architecture)

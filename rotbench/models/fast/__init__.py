@@ -1,0 +1,1 @@
+"""Faster layers for inference, with the same results."""

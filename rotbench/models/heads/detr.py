@@ -1,0 +1,128 @@
+"""transformers' DETR and Deformable DETR, from their input projections on."""
+
+from copy import copy, deepcopy
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torchvision.ops import box_convert
+from transformers import DeformableDetrConfig, DeformableDetrForObjectDetection, ResNetConfig
+
+from rotbench.geometry import Size
+from rotbench.models.heads import HeadShape
+from rotbench.models.heads.dense import PRIOR_LOGIT
+from rotbench.models.split import Head, Level, Maps, Target
+
+
+class _GivenMaps(nn.Module):
+    """Stands where the backbone was, and hands over maps that were computed elsewhere."""
+
+    maps: Maps
+
+    def forward(self, pixels: Tensor, mask: Tensor) -> list[tuple[Tensor, Tensor]]:
+        maps, self.maps = self.maps, []
+        masks = (nn.functional.interpolate(mask[None].float(), m.shape[2:])[0].bool() for m in maps)
+        return list(zip(maps, masks, strict=True))
+
+
+class DetrHead(Head):
+    is_transformer = True
+
+    def __init__(self, model: Any, multiple: int) -> None:
+        super().__init__()
+        model.model.backbone = _GivenMaps()
+        self.model, self.multiple = model, multiple
+        self.proposals = getattr(model.config, "two_stage_num_proposals", 0)
+
+    def _run(self, maps: Maps, sizes: list[Size], labels: list[Target] | None = None) -> Any:
+        width, height = (
+            -(-max(sides) // self.multiple) * self.multiple for sides in zip(*sizes, strict=True)
+        )
+        mask = torch.zeros(len(sizes), height, width, dtype=torch.bool, device=maps[0].device)
+        for image, size in zip(mask, sizes, strict=True):
+            image[: size[1], : size[0]] = True
+        self.model.model.backbone.maps = maps
+        config = self.model.config
+        if getattr(config, "two_stage", False):
+            # A small image can have fewer cells than there are proposals to pick.
+            cells = sum(level.shape[2] * level.shape[3] for level in maps)
+            config.two_stage_num_proposals = min(self.proposals, cells)
+        # The model reads only the shape, type and device of the pixels.
+        pixels = torch.empty(1, device=mask.device).expand(len(sizes), 3, height, width)
+        return self.model(pixel_values=pixels, pixel_mask=mask, labels=labels)
+
+    def detect(self, maps: Maps, size: Size, limit: int) -> tuple[Tensor, Tensor, Tensor]:
+        outputs = self._run(maps, [size])
+        logits, boxes = outputs.logits[0].float(), outputs.pred_boxes[0].float()
+        boxes = box_convert(boxes, "cxcywh", "xyxy") * boxes.new_tensor(size * 2)
+        if self.model.config.model_type == "detr":
+            scores, labels = logits.softmax(dim=1)[:, :-1].max(dim=1)
+            return boxes, scores, labels
+        scores, best = logits.sigmoid().flatten().topk(min(limit, logits.numel()))
+        return boxes[best // logits.shape[1]], scores, best % logits.shape[1]
+
+    def loss(self, maps: Maps, sizes: list[Size], targets: list[Target]) -> Tensor:
+        labels = [
+            {
+                "class_labels": target["labels"],
+                "boxes": box_convert(target["boxes"], "xyxy", "cxcywh")
+                / target["boxes"].new_tensor(size * 2),
+            }
+            for target, size in zip(targets, sizes, strict=True)
+        ]
+        try:
+            outputs = self._run(maps, sizes, labels)
+        except ValueError:
+            # The matcher refuses NaN, which the training loop reports in its own words.
+            if all(weight.abs().max() < 1e4 for weight in self.parameters()):
+                raise
+            return maps[0].new_tensor(torch.nan)
+        if not getattr(self.model.config, "two_stage", False):
+            return outputs.loss
+        return outputs.loss + self._proposal_loss(outputs, labels)
+
+    def _proposal_loss(self, outputs: Any, labels: list[Target]) -> Tensor:
+        """transformers leaves the first stage untrained. It ranks proposals by class 0."""
+        config = copy(self.model.config)
+        config.auxiliary_loss = False
+        objects = [label | {"class_labels": label["class_labels"] * 0} for label in labels]
+        logits, boxes = outputs.enc_outputs_class, outputs.enc_outputs_coord_logits.sigmoid()
+        return self.model.loss_function(logits, objects, logits.device, boxes, config)[0]
+
+
+def deformable_detr(levels: list[Level], classes: int, shape: HeadShape) -> Head:
+    """Two-stage, with box refinement."""
+    count, depth, queries = len(levels), shape.depth or 6, round(300 * (shape.width / 256) ** 2)
+    # Only there to tell the model its input channels; `DetrHead` discards it.
+    stand_in = ResNetConfig(
+        hidden_sizes=[level.channels for level in levels],
+        depths=[1] * count,
+        out_indices=list(range(1, count + 1)),
+    )
+    config = DeformableDetrConfig(
+        backbone_config=stand_in,
+        num_labels=classes,
+        d_model=shape.width,
+        encoder_layers=depth,
+        decoder_layers=depth,
+        encoder_ffn_dim=4 * shape.width,
+        decoder_ffn_dim=4 * shape.width,
+        num_feature_levels=len(shape.all_strides),
+        num_queries=queries,
+        two_stage_num_proposals=queries,
+        two_stage=True,
+        with_box_refine=True,
+        auxiliary_loss=True,
+    )
+    model = DeformableDetrForObjectDetection(config)
+    # transformers ties all layers' predictors together; refinement needs one for each.
+    model.class_embed = nn.ModuleList(map(deepcopy, model.class_embed))
+    model.bbox_embed = nn.ModuleList(map(deepcopy, model.bbox_embed))
+    model.model.decoder.class_embed, model.model.decoder.bbox_embed = (
+        model.class_embed,
+        model.bbox_embed,
+    )
+    for scorer, locator in zip(model.class_embed, model.bbox_embed, strict=True):
+        nn.init.constant_(scorer.bias, PRIOR_LOGIT)
+        nn.init.zeros_(locator.layers[-1].weight)
+    return DetrHead(model, 32)

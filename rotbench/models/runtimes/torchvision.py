@@ -1,0 +1,111 @@
+"""torchvision's Faster R-CNN, RetinaNet and FCOS families."""
+
+import pickle
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import Tensor, nn
+from torchvision import models
+from torchvision.models.detection import FCOS, FasterRCNN, RetinaNet
+
+from rotbench.errors import RotbenchError, first_line
+from rotbench.models.heads.stock import StockDenseHead, StockRcnnHead
+from rotbench.models.split import Backbone, Preprocessing, SplitDetector
+
+_COCO_SLOTS = models.detection.FCOS_ResNet50_FPN_Weights.COCO_V1.meta["categories"]
+# These two sets of COCO weights were trained with no epsilon in their frozen BatchNorm.
+_TRAINED_WITHOUT_EPSILON = ("fasterrcnn_resnet50_fpn", "retinanet_resnet50_fpn")
+
+
+def load(name: str, weights: Path | None) -> SplitDetector:
+    if name not in models.list_models(models.detection):
+        known = [name for name in models.list_models(models.detection) if "_fpn" in name]
+        known = [name for name in known if name.startswith(("fasterrcnn", "retinanet", "fcos"))]
+        raise RotbenchError(f"--model: expected one of {', '.join(known)}, got {name!r}")
+    official = models.get_model_weights(name)["DEFAULT"]
+    state = _read_weights(weights) if weights else _download(name, official)
+    is_official = not weights or weights.name == official.url.rpartition("/")[2]
+    epsilon = 0.0 if is_official and name in _TRAINED_WITHOUT_EPSILON else 1e-5
+    try:
+        model = _construct(name, _slots_in(state, name), epsilon)
+        model.load_state_dict(state)
+    except (KeyError, RuntimeError):
+        raise RotbenchError(f"{weights}: these are not the weights of {name}") from None
+    return wrap(model, name, epsilon)
+
+
+def _download(name: str, official: Any) -> dict[str, Tensor]:
+    try:
+        return official.get_state_dict(progress=True, check_hash=True, weights_only=True)
+    except (OSError, RuntimeError) as error:
+        raise RotbenchError(
+            f"{name}: cannot download its weights ({first_line(error)}); "
+            f"fetch {official.url} and pass it with --weights"
+        ) from error
+
+
+def _read_weights(path: Path) -> dict[str, Tensor]:
+    try:
+        if path.suffix == ".safetensors":
+            return load_file(path)
+        state = torch.load(path, map_location="cpu", weights_only=True)
+        state = state.get("model", state.get("state_dict", state))
+        return {key.removeprefix("module."): value for key, value in state.items()}
+    except (pickle.UnpicklingError, SafetensorError, RuntimeError, EOFError, AttributeError):
+        raise RotbenchError(
+            f"{path}: not a file of plain tensors (pickled code is never run); "
+            f"save the model's state_dict()"
+        ) from None
+
+
+def _slots_in(state: dict[str, Tensor], name: str) -> int:
+    if name.startswith("fasterrcnn"):
+        return len(state["roi_heads.box_predictor.cls_score.bias"])
+    anchors = len(state["head.regression_head.bbox_reg.bias"]) // 4
+    return len(state["head.classification_head.cls_logits.bias"]) // anchors
+
+
+def _construct(name: str, slots: int, epsilon: float) -> Any:
+    model = models.get_model(name, weights=None, weights_backbone=None, num_classes=slots)
+    for module in model.backbone.modules():
+        if isinstance(module, nn.BatchNorm2d):
+            module.eps = epsilon
+    return model
+
+
+def build(architecture: dict[str, Any], labels: list[str], steps: Preprocessing) -> SplitDetector:
+    """The architecture with random weights."""
+    name, epsilon = architecture["name"], architecture["epsilon"]
+    slots = len(labels) + name.startswith("fasterrcnn")
+    return wrap(_construct(name, slots, epsilon), name, epsilon, labels, steps)
+
+
+def wrap(
+    model: Any,
+    name: str | None = None,
+    epsilon: float = 1e-5,
+    labels: list[str] | None = None,
+    steps: Preprocessing | None = None,
+) -> SplitDetector:
+    if not isinstance(model, FasterRCNN | RetinaNet | FCOS) or not hasattr(model.backbone, "fpn"):
+        raise RotbenchError(
+            f"expected a Faster R-CNN, RetinaNet or FCOS with an FPN, got {type(model).__name__}; "
+            f"pass any other model as a function that returns Detections"
+        )
+    stock = model.transform
+    steps = steps or Preprocessing(
+        stock.image_mean, stock.image_std, stock.min_size[-1], stock.max_size, stock.size_divisible
+    )
+    backbone = Backbone(model.backbone.body, steps)
+    kind = StockRcnnHead if isinstance(model, FasterRCNN) else StockDenseHead
+    head = kind(model, model.backbone.fpn, backbone.levels)
+    if labels is None:
+        slots = head.class_count + isinstance(model, FasterRCNN)
+        names = _COCO_SLOTS if slots == len(_COCO_SLOTS) else list(map(str, range(slots)))
+        labels = ["" if name in ("N/A", "__background__") else name for name in names]
+        labels = labels[-head.class_count :]
+    architecture = {"source": "torchvision", "name": name, "epsilon": epsilon}
+    return SplitDetector(name or type(model).__name__, backbone, head, labels, architecture)

@@ -1,0 +1,222 @@
+"""A detector in two parts, so that its feature maps can be pooled and shared."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from contextlib import nullcontext
+from copy import copy
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rotbench.detections import Detections, Detector
+from rotbench.errors import RotbenchError
+from rotbench.geometry import Size
+from rotbench.geometry.rotation import size_of
+from rotbench.models.devices import choose_device, hash_weights
+from rotbench.models.fast.fusion import fuse, with_fast_layers
+from rotbench.models.scaling import Scaling
+from rotbench.system.files import fingerprint
+
+Maps = list[Tensor]
+"""One (N, C, H, W) tensor for each level."""
+Target = dict[str, Tensor]
+"""`boxes` as xyxy in pixels, and `labels` from 0."""
+
+
+class NotFinite(RotbenchError):
+    """A network's output is NaN or infinite."""
+
+
+@dataclass(frozen=True)
+class Level:
+    """A feature map whose cell i is centred on the coordinate `stride * i + offset`."""
+
+    channels: int
+    stride: int
+    offset: float
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """Images are fitted within `long_side` by `short_side`, and padded to `multiple`."""
+
+    mean: Sequence[float] = (0.485, 0.456, 0.406)
+    std: Sequence[float] = (0.229, 0.224, 0.225)
+    short_side: int = 800
+    long_side: int = 1333
+    multiple: int = 32
+
+
+class Backbone(nn.Module):
+    """From `uint8` images to feature maps. Its BatchNorm statistics never change."""
+
+    def __init__(
+        self,
+        network: nn.Module,
+        preprocessing: Preprocessing,
+        *,
+        stages: slice = slice(None),
+        is_convolutional: bool = True,
+        can_fuse: bool = True,
+    ) -> None:
+        super().__init__()
+        self.network, self.preprocessing = network.eval().requires_grad_(False), preprocessing
+        self.stages, self.can_fuse, self.precision = stages, can_fuse, torch.float32
+        side = 64
+        maps = self._maps(network, torch.zeros(1, 3, side, side, device=self.device))
+        strides = [side // level.shape[-1] for level in maps]
+        # A strided convolution centres its cell on a pixel; a patch covers a whole block.
+        self.levels = [
+            Level(level.shape[1], stride, 0.5 if is_convolutional else stride / 2)
+            for level, stride in zip(maps, strides, strict=True)
+        ]
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.network.parameters()).device
+
+    def train(self, mode: bool = True) -> Self:
+        return super().train(False)
+
+    def forget(self) -> None:
+        """Drop what was derived from the weights, once they have changed or moved."""
+        for name in ("_fused", "_statistics", "identity"):
+            self.__dict__.pop(name, None)
+
+    def in_precision(self, precision: torch.dtype) -> Self:
+        """The same weights, run in another type. Its maps are float32 all the same."""
+        if precision == self.precision:
+            return self
+        twin = copy(self)
+        twin.precision = precision
+        twin.forget()
+        return twin
+
+    @cached_property
+    def identity(self) -> str:
+        """Equal for backbones that give equal maps."""
+        steps = self.preprocessing
+        epsilons = [getattr(module, "eps", None) for module in self.network.modules()]
+        inputs = list(steps.mean), list(steps.std), steps.multiple, self.precision
+        return fingerprint(hash_weights(self.network), self.levels, epsilons, inputs)
+
+    @cached_property
+    def _fused(self) -> nn.Module:
+        if self.can_fuse:
+            return fuse(self.network, self.precision)
+        return with_fast_layers(self.network) if self.precision == torch.float32 else self.network
+
+    @cached_property
+    def _statistics(self) -> Tensor:
+        steps = self.preprocessing
+        return torch.tensor([steps.mean, steps.std], device=self.device) * 255
+
+    def padded(self, size: Size) -> Size:
+        multiple = self.preprocessing.multiple
+        return -(-size[0] // multiple) * multiple, -(-size[1] // multiple) * multiple
+
+    def forward(self, images: Sequence[np.ndarray | Tensor]) -> Maps:
+        """The maps of images that have one padded size."""
+        width, height = self.padded(size_of(images[0]))
+        batch = torch.zeros(len(images), height, width, 3, device=self.device)
+        mean, std = self._statistics
+        for slot, image in zip(batch, images, strict=True):
+            pixels = image if isinstance(image, Tensor) else torch.tensor(image)
+            slot[: image.shape[0], : image.shape[1]].copy_(pixels).sub_(mean).div_(std)
+        network = self.network if torch.is_grad_enabled() else self._fused
+        is_full = self.precision == torch.float32
+        with nullcontext() if is_full else torch.autocast(self.device.type, self.precision):
+            return [level.float() for level in self._maps(network, batch.permute(0, 3, 1, 2))]
+
+    def _maps(self, network: nn.Module, batch: Tensor) -> Maps:
+        maps = network(batch)
+        maps = getattr(maps, "feature_maps", maps)
+        return list(maps.values() if isinstance(maps, dict) else maps)[self.stages]
+
+
+class Head(nn.Module, ABC):
+    """Everything after the backbone: the neck, the detection head and its losses."""
+
+    is_transformer = False
+
+    @abstractmethod
+    def detect(self, maps: Maps, size: Size, limit: int) -> tuple[Tensor, Tensor, Tensor]:
+        """Boxes, scores and labels for the one image of `size` that the maps come from."""
+
+    @abstractmethod
+    def loss(self, maps: Maps, sizes: list[Size], targets: list[Target]) -> Tensor:
+        """The training loss of a batch."""
+
+
+class SplitDetector(Detector):
+    """A backbone and a head. `labels` names each output, with "" for one that is no class."""
+
+    can_pool = True
+
+    def __init__(
+        self,
+        name: str,
+        backbone: Backbone,
+        head: Head,
+        labels: Sequence[str],
+        architecture: dict[str, Any],
+    ) -> None:
+        self.name, self.backbone, self.head = name, backbone, head.eval()
+        self.labels, self.architecture = list(labels), architecture
+        self.classes = tuple(filter(None, labels))
+        self.scalings = [Scaling(level.channels) for level in backbone.levels]
+        head.add_module("scalings", nn.ModuleList(self.scalings))
+        self.network = nn.ModuleDict({"backbone": backbone, "head": head})
+
+    @property
+    def weights_hash(self) -> str:  # type: ignore[override]
+        return fingerprint(self.backbone.identity, hash_weights(self.head), self.labels)
+
+    @property
+    def device(self) -> str:  # type: ignore[override]
+        return str(self.backbone.device)
+
+    def to(self, device: str | None) -> Self:
+        self.network.to(choose_device(device))
+        self.backbone.forget()
+        self.forget()
+        return self
+
+    def configured(self, max_detections: int, precision: str) -> Self:
+        twin = super().configured(max_detections, precision)
+        twin.backbone = self.backbone.in_precision(getattr(torch, precision))
+        return twin
+
+    def forget(self) -> None:
+        """Drop what was derived from the head's weights, once they have changed or moved."""
+        self.__dict__.pop("fast_head", None)
+
+    @cached_property
+    def fast_head(self) -> Head:
+        return with_fast_layers(self.head)
+
+    def scaled(self, maps: Maps) -> Maps:
+        """A backbone's maps as the head takes them."""
+        return [scaling(level) for scaling, level in zip(self.scalings, maps, strict=True)]
+
+    def scale(self, size: Size) -> float:
+        steps = self.backbone.preprocessing
+        return min(steps.short_side / min(size), steps.long_side / max(size))
+
+    @torch.no_grad()
+    def detect(self, image: np.ndarray) -> Detections:
+        return self.detect_in(self.backbone([image]), size_of(image))
+
+    @torch.no_grad()
+    def detect_in(self, maps: Maps, size: Size) -> Detections:
+        """What the head finds in the maps of one image of `size`."""
+        boxes, scores, labels = self.fast_head.detect(self.scaled(maps), size, self.max_detections)
+        boxes, scores = boxes.float().cpu(), scores.float().cpu()
+        if not (boxes.isfinite().all() and scores.isfinite().all()):
+            raise NotFinite(f"{self.name}: its output is NaN; are its weights damaged?")
+        found = Detections(boxes.numpy(), scores.numpy(), np.array(self.labels)[labels.tolist()])
+        return found[found.class_names != ""]

@@ -1,0 +1,1 @@
+"""Files, output folders, threads and processes."""
