@@ -30,7 +30,7 @@ class Point:
     """The scores on resampled images. Points on the same images have the same resamples."""
 
 
-@dataclass
+@dataclass(eq=False)
 class Curve:
     """One model under one method."""
 
@@ -44,10 +44,33 @@ class Curve:
     """Backbone passes an image, were the method run alone."""
     seconds: float = np.nan
     angle_errors: list[float] = field(default_factory=list)
+    label: str = ""
+    """The user's name for this row, shown in place of the model and the method."""
 
     @property
     def by_angle(self) -> list[Point]:
         return [point for point in self.points if point.angle != RANDOM]
+
+    @property
+    def is_random(self) -> bool:
+        """Whether each image has its own angle. `by_angle` then holds bins, if anything."""
+        return any(point.angle == RANDOM for point in self.points)
+
+    @property
+    def is_upright_only(self) -> bool:
+        """Whether nothing but angle 0 was run."""
+        return len(self.points) == 1 and self.upright is not None
+
+    @property
+    def images(self) -> int:
+        """How many images were scored at one angle, or at random angles."""
+        return max(point.images for point in self.points)
+
+    @property
+    def worst(self) -> Point | None:
+        """The angle or bin with the lowest mAP."""
+        scored = [point for point in self.by_angle if not np.isnan(point.scores[0])]
+        return min(scored, key=lambda point: point.scores[0], default=None)
 
     @property
     def upright(self) -> Point | None:
@@ -57,6 +80,14 @@ class Curve:
     def mean(self) -> Point:
         """The score at random angles if there is one, or else the mean over the angles."""
         return mean_point([p for p in self.points if p.angle == RANDOM] or self.points)
+
+
+def comparable_sets(curves: Sequence[Curve]) -> list[list[Curve]]:
+    """The curves in groups that share their photos and angles. Only a group can be ranked."""
+    sets: dict[str, list[Curve]] = {}
+    for curve in curves:
+        sets.setdefault(curve.setting, []).append(curve)
+    return list(sets.values())
 
 
 def mean_point(points: Sequence[Point]) -> Point:

@@ -41,3 +41,20 @@ def write_examples(
             write_bytes(folder / panels[-1]["file"], encode_image(picture, ".jpg", quality=85))
         examples.append({"image": sample.path.name, "angle": sample.angle or 0, "panels": panels})
     return examples
+
+
+def gather_examples(
+    examples: Sequence[dict[str, Any]], source: Path | None, folder: Path
+) -> list[dict[str, Any]]:
+    """Copy the examples' pictures from `source` to `folder`, and leave out any that lack one."""
+    gathered = []
+    for example in examples:
+        # By its name alone: a run from somebody else must not point at other files.
+        panels = [p | {"file": f"examples/{Path(p['file']).name}"} for p in example["panels"]]
+        files = [panel["file"] for panel in panels]
+        if source and source != folder and all((source / name).is_file() for name in files):
+            for name in files:
+                write_bytes(folder / name, (source / name).read_bytes())
+        if all((folder / name).is_file() for name in files):
+            gathered.append(example | {"panels": panels})
+    return gathered

@@ -1,168 +1,224 @@
-"""The figures of a run."""
+"""The figures of a run, sized for a two-column paper."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import MaxNLocator, MultipleLocator
 
-from rotbench.geometry import normalise, signed
 from rotbench.metrics.ap import METRICS
 from rotbench.metrics.curves import Curve, interval
 from rotbench.metrics.occupancy import RULES, Occupancy
-from rotbench.report.style import figure, legend_below, look
+from rotbench.report.names import labels_of, shown_angle, where_measured
+from rotbench.report.style import COLUMN_INCHES, PAGE_INCHES, figure, legend_below, look, shortened
 
 _CLASSES_SHOWN = 12
+_MOST_BANDS = 4
+_MOST_MARKERS = 37
 
 
-def labels_of(curves: Sequence[Curve]) -> list[str]:
-    if len({curve.model for curve in curves}) == 1:
-        return [curve.method for curve in curves]
-    return [c.model if c.model == c.method else f"{c.model}, {c.method}" for c in curves]
+@dataclass(frozen=True)
+class _Series:
+    """A row, with the name and the look that it has in every figure."""
+
+    curve: Curve
+    label: str
+    look: dict[str, Any]
 
 
 def draw_all(curves: Sequence[Curve], folder: Path) -> list[str]:
     """Draw each figure that these curves have the data for, and return the names."""
-    applicable = {
-        "by-angle": (_by_angle, any(len(curve.by_angle) > 1 for curve in curves)),
-        "polar": (_polar, any(len(curve.by_angle) > 1 for curve in curves)),
-        "classes": (_classes, curves[0].upright and len(curves[0].points) > 1),
-        "cost": (_cost, all(curve.seconds > 0 for curve in curves)),
-        "angle-error": (_angle_error, any(curve.angle_errors for curve in curves)),
-    }
-    names = [name for name, (_, applies) in applicable.items() if applies]
-    for name in names:
-        applicable[name][0](curves, folder / name)
+    labels = labels_of(curves)
+    rows = [_Series(curve, labels[index], look(index)) for index, curve in enumerate(curves)]
+    swept = [row for row in rows if row.curve.by_angle]
+    # These figures set means side by side, which is fair only on the same images and angles.
+    ranked = [row for row in rows if row.curve.setting == curves[0].setting]
+    timed = [row for row in ranked if row.curve.seconds > 0]
+    probed = [row for row in rows if row.curve.angle_errors]
+    names = []
+    if any(len(curve.by_angle) > 1 for curve in curves):
+        _by_angle(swept, folder / "by-angle", METRICS)
+        _by_angle(swept, folder / "by-angle-map", METRICS[:1])
+        _polar(swept, folder / "polar")
+        names += ["by-angle", "by-angle-map", "polar"]
+    if len(worst := _worst_classes(curves[0])):
+        _classes(ranked, worst, folder / "classes")
+        names.append("classes")
+    if len(timed) > 1:
+        _cost(timed, folder / "cost")
+        names.append("cost")
+    if probed:
+        _angle_error(probed, folder / "angle-error")
+        names.append("angle-error")
     return names
 
 
-def _series(curve: Curve) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Angles from -180 to 180, with the scores and the intervals at each."""
-    points = [(signed(float(point.angle)), point) for point in curve.by_angle]
-    points += [(180, point) for angle, point in points if angle == -180 and len(points) > 2]
-    points.sort(key=lambda pair: pair[0])
-    scores = np.array([point.scores for _, point in points]).reshape(-1, 3)
-    bands = np.array([interval(point.scores, point.draws) for _, point in points]).reshape(-1, 2, 3)
-    return np.array([angle for angle, _ in points]), scores, bands.clip(0, 100)
+def _along_angles(angles: Sequence[Any], values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The angles in order from -180 to 180 and their rows of `values`, ready for a line."""
+    shown = np.array([shown_angle(angle) for angle in angles])
+    order = np.argsort(shown)
+    shown, values = shown[order], values[order]
+    if len(shown) > 2:
+        if shown[-1] == 180 and shown[0] < 0:
+            shown, values = np.append(-180, shown), np.concatenate([values[-1:], values])
+        # No line crosses a half of the circle that was not measured.
+        gaps = np.flatnonzero(np.diff(shown) >= 180) + 1
+        shown, values = np.insert(shown, gaps, shown[gaps]), np.insert(values, gaps, np.nan, 0)
+    return shown, values
 
 
-def _by_angle(curves: Sequence[Curve], path: Path) -> None:
-    with figure(path, 10, 3.3) as canvas:
-        panels, handles = canvas.subplots(1, 3), []
-        for index, curve in enumerate(curves):
-            angles, scores, bands = _series(curve)
+def _scores(curve: Curve) -> tuple[np.ndarray, np.ndarray]:
+    """The angles, and at each the score and its interval's two ends, as (angles, 3, metrics)."""
+    points = curve.by_angle
+    values = np.array([[p.scores, *interval(p.scores, p.draws).clip(0, 100)] for p in points])
+    return _along_angles([point.angle for point in points], values)
+
+
+def _line(style: dict[str, Any], angles: np.ndarray) -> dict[str, Any]:
+    return style | ({"marker": None} if len(angles) > _MOST_MARKERS else {})
+
+
+def _angle_axis(axes: Any) -> None:
+    span = np.ptp(axes.get_xlim())
+    if span > 60:
+        axes.xaxis.set_major_locator(MultipleLocator(90 if span > 210 else 45 if span > 90 else 15))
+    axes.set_xlabel("Rotation (degrees)")
+
+
+def _from_zero(axes: Any) -> None:
+    axes.set_ylim(0, max(1, 1.06 * axes.dataLim.y1))
+
+
+def _legend(canvas: Any, handles: list[Any], rows: Sequence[_Series]) -> None:
+    legend_below(canvas, handles, [row.label for row in rows])
+
+
+def _by_angle(rows: Sequence[_Series], path: Path, metrics: Sequence[str]) -> None:
+    with figure(path, PAGE_INCHES if len(metrics) > 1 else COLUMN_INCHES, 2.3) as canvas:
+        panels, handles = canvas.subplots(1, len(metrics), squeeze=False)[0], []
+        for row in rows:
+            angles, values = _scores(row.curve)
             for metric, axes in enumerate(panels):
-                [line] = axes.plot(angles, scores[:, metric], **look(index))
-                if len(curves) <= 4:
-                    band = bands[..., metric].T
-                    axes.fill_between(angles, *band, color=line.get_color(), alpha=0.12, lw=0)
+                scores, low, high = values[..., metric].T
+                [line] = axes.plot(angles, scores, **_line(row.look, angles))
+                if len(rows) <= _MOST_BANDS:
+                    axes.fill_between(angles, low, high, color=line.get_color(), alpha=0.12, lw=0)
             handles.append(line)
-        for name, axes in zip(METRICS, panels, strict=True):
-            axes.set(xlabel="Rotation (degrees)", ylabel=f"{name} (%)", ylim=(0, None))
-            if np.ptp(axes.get_xlim()) > 180:
-                axes.set(xticks=range(-180, 181, 90))
-        legend_below(canvas, handles, labels_of(curves))
+        for name, axes in zip(metrics, panels, strict=True):
+            axes.set_ylabel(f"{name} (%)")
+            _from_zero(axes)
+            _angle_axis(axes)
+        _legend(canvas, handles, rows)
 
 
-def _polar(curves: Sequence[Curve], path: Path) -> None:
-    with figure(path, 10, 3.7) as canvas:
-        panels, handles = canvas.subplots(1, 3, subplot_kw={"projection": "polar"}), []
-        for index, curve in enumerate(curves):
-            angles, scores, _ = _series(curve)
-            gaps = np.diff(angles, append=angles[:1] + 360)
-            if len(angles) > 2 and gaps[-1] <= gaps[:-1].max() + 1e-6:
-                angles, scores = np.append(angles, angles[0] + 360), np.vstack([scores, scores[:1]])
-            for metric, axes in enumerate(panels):
-                [line] = axes.plot(np.radians(angles), scores[:, metric], **look(index))
-            handles.append(line)
-        for name, axes in zip(METRICS, panels, strict=True):
-            axes.set(title=f"{name} (%)", theta_zero_location="N", rlabel_position=200)
-            axes.set_ylim(0, max(1, 1.05 * axes.get_ylim()[1]))
-            axes.yaxis.set_major_locator(MaxNLocator(4, prune="lower"))
-            axes.tick_params(axis="y", labelsize=7, labelcolor="#666666")
-            axes.spines["polar"].set_color("#bbbbbb")
-        legend_below(canvas, handles, labels_of(curves))
+def _polar(rows: Sequence[_Series], path: Path) -> None:
+    with figure(path, COLUMN_INCHES, 2.9) as canvas:
+        axes, handles = canvas.subplots(subplot_kw={"projection": "polar"}), []
+        for row in rows:
+            angles, values = _scores(row.curve)
+            scores = values[:, 0, 0]
+            if len(angles) > 2 and 0 < angles[0] + 360 - angles[-1] < 180:
+                angles, scores = np.append(angles, angles[0] + 360), np.append(scores, scores[0])
+            handles += axes.plot(np.radians(angles), scores, **_line(row.look, angles))
+        spokes = range(0, 360, 45)
+        axes.set_thetagrids(spokes, [f"{shown_angle(a):g}°".replace("-", "\u2212") for a in spokes])
+        axes.set(theta_zero_location="N", rlabel_position=200)
+        axes.set_title("mAP (%)", loc="left", y=1)
+        _from_zero(axes)
+        axes.yaxis.set_major_locator(MaxNLocator(4, prune="lower", steps=[1, 2, 2.5, 5, 10]))
+        axes.tick_params(axis="x", pad=0)
+        axes.tick_params(axis="y", labelsize=6, labelcolor="#555555")
+        axes.spines["polar"].set_color("#bbbbbb")
+        _legend(canvas, handles, rows)
 
 
-def _classes(curves: Sequence[Curve], path: Path) -> None:
-    first = curves[0]
+def _worst_classes(curve: Curve) -> np.ndarray:
+    """The indices of the classes that lose most from upright to the mean, worst first."""
+    if not curve.upright or curve.is_upright_only or curve.is_random:
+        return np.zeros(0, int)
+    change = curve.mean.class_scores[:, 0] - curve.upright.class_scores[:, 0]
+    known = np.flatnonzero(np.isfinite(change))
+    return known[np.argsort(change[known], kind="stable")][:_CLASSES_SHOWN]
+
+
+def _classes(rows: Sequence[_Series], worst: np.ndarray, path: Path) -> None:
+    first = rows[0].curve
     assert first.upright
-    upright, mean = first.upright.class_scores[:, 0], first.mean.class_scores[:, 0]
-    known = np.flatnonzero(np.isfinite(upright - mean))
-    worst = known[np.argsort((mean - upright)[known], kind="stable")][:_CLASSES_SHOWN]
+    upright, mean = first.upright.class_scores[worst, 0], first.mean.class_scores[worst, 0]
     names, places = [first.classes[index] for index in worst], np.arange(len(worst))
-    with figure(path, 7, 1.2 + 0.24 * len(worst)) as canvas:
-        axes = canvas.subplots()
-        axes.hlines(places, mean[worst], upright[worst], color="#cccccc", linewidth=3)
-        handles = axes.plot(upright[worst], places, "|", color="black", ms=10, mew=2)
-        for index, curve in enumerate(curves):
-            scores = dict(zip(curve.classes, curve.mean.class_scores[:, 0], strict=True))
-            dots = look(index) | {"linestyle": "none", "markersize": 6}
-            handles += axes.plot([scores.get(name, np.nan) for name in names], places, **dots)
-        axes.set_yticks(places, [name[:30] for name in names])
-        axes.set(xlabel="AP (%), mean over the angles", xlim=(0, None))
-        axes.set_ylim(len(worst) - 0.4, -0.6)
-        axes.grid(False, axis="y")
-        labels = labels_of(curves)
-        legend_below(canvas, handles, [f"{labels[0]}, upright", *labels])
-
-
-def _cost(curves: Sequence[Curve], path: Path) -> None:
-    with figure(path, 5, 3.4) as canvas:
+    with figure(path, COLUMN_INCHES, 0.9 + 0.17 * len(worst)) as canvas:
         axes, handles = canvas.subplots(), []
-        for index, curve in enumerate(curves):
-            score, draws = curve.mean.scores[0], curve.mean.draws[:, 0]
-            reach = np.abs(interval(score, draws) - score)[:, None]
-            dots = look(index) | {"linestyle": "none", "markersize": 7}
-            handles.append(axes.errorbar(curve.seconds, score, reach, capsize=3, **dots))
-        axes.set(xlabel="Seconds an image", ylabel="Mean mAP (%)", ylim=(0, None))
-        axes.set_xlim(0, 1.1 * max(curve.seconds for curve in curves))
-        legend_below(canvas, handles, labels_of(curves))
+        axes.hlines(places, mean, upright, color="#cccccc", linewidth=2)
+        for row in rows:
+            scores = dict(zip(row.curve.classes, row.curve.mean.class_scores[:, 0], strict=True))
+            dots = row.look | {"linestyle": "none", "markersize": 4, "clip_on": False}
+            handles += axes.plot([scores.get(name, np.nan) for name in names], places, **dots)
+        handles += axes.plot(upright, places, "|", color="black", ms=7, mew=1.3, clip_on=False)
+        axes.set_yticks(places, [shortened(name, 18) for name in names])
+        axes.set_xlabel(f"AP (%), {where_measured(first)}")
+        axes.set(xlim=(0, max(1, 1.04 * axes.dataLim.x1)), ylim=(len(worst) - 0.4, -0.6))
+        axes.grid(False, axis="y")
+        legend_below(canvas, handles, [*(row.label for row in rows), f"{rows[0].label} at 0°"])
 
 
-def _angle_error(curves: Sequence[Curve], path: Path) -> None:
-    with figure(path, 5, 3.4) as canvas:
+def _cost(rows: Sequence[_Series], path: Path) -> None:
+    slowest = max(row.curve.seconds for row in rows)
+    unit, factor = ("Seconds", 1) if slowest >= 1 else ("Milliseconds", 1000)
+    with figure(path, COLUMN_INCHES, 2.3) as canvas:
+        axes, handles = canvas.subplots(), []
+        for row in rows:
+            mean, cost = row.curve.mean, factor * row.curve.seconds
+            ends = interval(mean.scores[0], mean.draws[:, 0]).clip(0, 100)
+            axes.plot([cost, cost], ends, color=row.look["color"], marker="_", ms=5, lw=0.9)
+            handles += axes.plot(cost, mean.scores[0], **row.look | {"linestyle": "none"}, ms=4.5)
+        axes.set(xlabel=f"{unit} an image", xlim=(0, 1.1 * factor * slowest))
+        axes.set_ylabel("mAP (%)" if len(rows[0].curve.points) == 1 else "Mean mAP (%)")
+        _from_zero(axes)
+        _legend(canvas, handles, rows)
+
+
+def _angle_error(rows: Sequence[_Series], path: Path) -> None:
+    with figure(path, COLUMN_INCHES, 2.3) as canvas:
         axes, handles, labels = canvas.subplots(), [], []
-        for index, (curve, label) in enumerate(zip(curves, labels_of(curves), strict=True)):
-            if errors := sorted(curve.angle_errors):
-                shares = np.linspace(0, 100, len(errors) + 1)
-                steps = look(index) | {"marker": None, "drawstyle": "steps-post"}
-                handles += axes.plot([0, *errors, 180], [*shares, 100], **steps)
-                labels.append(f"{label}, median {np.median(errors):.1f}°")
+        for row in rows:
+            errors = sorted(row.curve.angle_errors)
+            shares = np.linspace(0, 100, len(errors) + 1)
+            steps = row.look | {"marker": None, "drawstyle": "steps-post"}
+            handles += axes.plot([0, *errors, 180], [*shares, 100], **steps)
+            labels.append(f"{row.label} (median {np.median(errors):.1f}°)")
         axes.set(xlabel="Error of the estimated angle (degrees)", ylabel="Images within it (%)")
         axes.set(xticks=range(0, 181, 30), xlim=(0, 180), ylim=(0, 101))
         legend_below(canvas, handles, labels)
 
 
 def draw_occupancy(measured: Occupancy, path: Path) -> None:
-    angles = np.array(list(map(normalise, measured.angles)))
-    order = np.argsort(angles)
+    """How well each box rule fits the objects at each angle, as `path` in PNG and PDF."""
     shape = "mask" if measured.has_masks else "original box"
-    values = {f"Share of the box that the {shape} fills": measured.occupancy}
-    values[f"IoU with the {shape}'s own bounds"] = measured.iou
-    with figure(path, 9, 3.3) as canvas:
-        for axes, (title, table) in zip(canvas.subplots(1, 2), values.items(), strict=True):
+    tables = {f"Share of the box that the {shape} fills": measured.occupancy}
+    tables[f"IoU with the {shape}'s own bounds"] = measured.iou
+    with figure(path, PAGE_INCHES, 2.5) as canvas:
+        for axes, (title, table) in zip(canvas.subplots(1, 2), tables.items(), strict=True):
+            angles, values = _along_angles(list(measured.angles), table)
             handles: list[Any] = []
             for index in range(len(RULES)):
-                style = look(index) | ({"marker": None} if len(angles) > 24 else {})
-                handles += axes.plot(angles[order], table[order, index], **style)
-            axes.set(title=title, xlabel="Rotation (degrees)", ylim=(0, None))
-            if np.ptp(angles) > 180:
-                axes.set(xticks=range(0, 361, 45))
+                handles += axes.plot(angles, values[:, index], **_line(look(index), angles))
+            axes.set(title=title, ylim=(0, None))
+            _angle_axis(axes)
         legend_below(canvas, handles, list(RULES))
 
 
 def draw_training(log: Sequence[dict[str, float]], path: Path) -> None:
-    epochs = [row["epoch"] for row in log]
-    with figure(path, 8, 3) as canvas:
-        panels = zip(
-            canvas.subplots(1, 2),
-            ("loss", "val_mAP"),
-            ("Training loss", "Validation mAP (%)"),
-            strict=True,
-        )
-        for index, (axes, column, title) in enumerate(panels):
-            axes.plot(epochs, [row[column] for row in log], **look(index))
+    """The `loss` and the `val_mAP` by `epoch`, each for the rows that have it."""
+    panels = []
+    for column, title in (("loss", "Training loss"), ("val_mAP", "Validation mAP (%)")):
+        known = [(row["epoch"], row[column]) for row in log if np.isfinite(row.get(column, np.nan))]
+        if known or column == "loss":
+            panels.append((title, np.reshape(known, (-1, 2))))
+    with figure(path, PAGE_INCHES if len(panels) > 1 else COLUMN_INCHES, 2.3) as canvas:
+        grid = canvas.subplots(1, len(panels), squeeze=False, sharex=True)[0]
+        for index, (axes, (title, values)) in enumerate(zip(grid, panels, strict=True)):
+            axes.plot(*values.T, **look(index))
             axes.set(xlabel="Epoch", title=title, ylim=(0, None))
-            axes.locator_params(axis="x", integer=True)
+            axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))

@@ -1,15 +1,17 @@
 """A finished run, and the folder that holds it."""
 
-from base64 import b64encode
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
-from rotbench.errors import RotbenchError
+from rotbench.errors import RotbenchError, printable
 from rotbench.metrics.curves import Curve, Point
 from rotbench.report import tables
+from rotbench.report.examples import gather_examples
+from rotbench.report.latex import latex_summary
+from rotbench.report.verdict import verdict
 from rotbench.system.files import read_json, write_json, write_text
 from rotbench.system.output import is_unfinished
 
@@ -21,15 +23,27 @@ _ARRAYS = ("scores", "class_scores", "draws")
 
 @dataclass
 class Run:
-    """Curves, and how they were made. It prints as the summary table."""
+    """Curves, and how they were made. It prints as its verdict and the summary table."""
 
     curves: list[Curve]
     description: dict[str, Any]
     examples: list[dict[str, Any]] = field(default_factory=list)
     folder: Path | None = None
+    """Where its files are, or None for a run that is only in memory."""
 
     def __str__(self) -> str:
-        return tables.as_text(tables.readable_summary(self.curves))
+        rows = tables.readable_summary(self.curves)
+        notes = [*self.description.get("scale_notes", [])]
+        if "kept" in rows[0]:
+            notes.append(tables.KEPT_NOTE)
+        table = tables.as_text(rows, left=tables.name_columns(rows))
+        return "\n\n".join(filter(None, [self.verdict, table, "\n".join(map(printable, notes))]))
+
+    @property
+    def verdict(self) -> str:
+        """What rotation costs, which row is best and which is cheapest, a sentence a line."""
+        paragraphs = ("\n".join(map(printable, sentences)) for sentences in verdict(self.curves))
+        return "\n\n".join(paragraphs)
 
     @property
     def results(self) -> list[tables.Row]:
@@ -41,41 +55,29 @@ class Run:
         """The rows of `summary.csv`."""
         return tables.summary(self.curves)
 
-    def write(self, folder: Path) -> None:
-        """Write the tables, plots and page. The examples' pictures must be in `folder` already."""
+    @property
+    def latex(self) -> str:
+        """The summary as a booktabs `tabular`: the text of `summary.tex`."""
+        return latex_summary(self.curves)
+
+    def write(self, folder: Path | str) -> None:
+        """Write the tables, plots and page. Example pictures come from `folder` or its own."""
+        from rotbench.report.page import render_page
+
+        folder = Path(folder)
+        examples = gather_examples(self.examples, self.folder, folder)
         tables.write_csv(folder / "results.csv", self.results)
         tables.write_csv(folder / "summary.csv", self.summary)
         tables.write_csv(folder / "per_class.csv", tables.per_class(self.curves))
+        write_text(folder / "summary.tex", self.latex)
         write_json(folder / _DESCRIPTION, {"format": FORMAT_VERSION, **self.description}, indent=2)
         curves = [vars(c) | {"points": list(map(_plain, c.points))} for c in self.curves]
-        write_json(folder / _CURVES, {"curves": curves, "examples": self.examples})
-        self._write_page(folder)
-
-    def _write_page(self, folder: Path) -> None:
-        import jinja2
-
-        from rotbench.report.plots import draw_all
-
-        def embedded(name: str) -> str:
-            kind = "png" if name.endswith(".png") else "jpeg"
-            return f"data:image/{kind};base64,{b64encode((folder / name).read_bytes()).decode()}"
-
-        loader = jinja2.PackageLoader("rotbench.report", "")
-        page = jinja2.Environment(loader=loader, autoescape=True).get_template(REPORT)
-        text = page.render(
-            run=self.description,
-            models=list(dict.fromkeys(curve.model for curve in self.curves)),
-            summary=tables.readable_summary(self.curves),
-            results=self.results,
-            figures=draw_all(self.curves, folder / "plots"),
-            examples=self.examples,
-            embedded=embedded,
-            cell=tables.cell,
-        )
-        write_text(folder / REPORT, text)
+        write_json(folder / _CURVES, {"curves": curves, "examples": examples})
+        write_text(folder / REPORT, render_page(self.curves, self.description, examples, folder))
 
     @classmethod
     def read(cls, folder: Path | str) -> Self:
+        """The run that `eval`, `score --out` or `report` left in this folder."""
         folder = Path(folder)
         if is_unfinished(folder) or not (folder / _CURVES).is_file():
             raise RotbenchError(f"{folder}: holds no finished run of `eval` or `score --out`")
