@@ -70,7 +70,8 @@ def test_nothing_of_the_users_is_overwritten(blocks, tmp_path, rotbench):
 def test_a_new_run_replaces_only_the_old_runs_files(blocks, tmp_path, rotbench):
     rotbench("make-dataset", blocks, tmp_path / "out", "--angles", "0,90")
     (tmp_path / "out" / "images" / "notes.txt").write_text("mine")
-    rotbench("make-dataset", blocks, tmp_path / "out", "--limit", 1)
+    assert "--overwrite" in rotbench.fails("make-dataset", blocks, tmp_path / "out", "--limit", 1)
+    rotbench("make-dataset", blocks, tmp_path / "out", "--limit", 1, "--overwrite")
     assert sorted(path.name for path in (tmp_path / "out" / "images").iterdir()) == [
         "1.png",
         "notes.txt",

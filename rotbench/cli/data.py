@@ -18,6 +18,7 @@ from rotbench.cli.options import PATH, say, say_notes
     "--format", type=click.Choice(["coco", "voc", "yolo"]), help="[default: the source's]"
 )
 @click.option("--workers", type=click.IntRange(1, 1024), help="[default: one for each core]")
+@click.option("--overwrite", is_flag=True, help="Replace a different earlier output.")
 def make_dataset(
     source: Path,
     out: Path,

@@ -14,6 +14,7 @@ import numpy as np
 from rotbench.datasets.layout import folded
 from rotbench.datasets.load import FORMATS
 from rotbench.datasets.manifest import CONTACT_SHEET, write_manifest
+from rotbench.datasets.photos import photo_marks
 from rotbench.datasets.records import Dataset, Notes, Sample
 from rotbench.datasets.rotated import NO_MASK, rotate_sample
 from rotbench.drawing import draw_boxes, fitted, tile
@@ -46,6 +47,7 @@ def make_dataset(
     canvas: str = "expand",
     format: str | None = None,
     workers: int | None = None,
+    overwrite: bool = False,
 ) -> list[Dataset]:
     """Write one or several splits at these angles, and return what was written."""
     splits = [datasets] if isinstance(datasets, Dataset) else list(datasets)
@@ -57,10 +59,10 @@ def make_dataset(
     settings = {"angles": list(angles.fixed) or "random", "seed": angles.seed}
     settings |= {"canvas": canvas, "boxes": boxes, "format": format}
     plans = _plan(splits, angles, canvas, format)
-    identity = settings, [split.identity() for split in splits]
+    identity = settings | {"dataset": [split.identity() for split in splits]}
     sources = {path for split in splits for path in split.inputs()}
 
-    with output_folder(out, "make-dataset", identity, sources) as output:
+    with output_folder(out, "make-dataset", identity, sources, overwrite=overwrite) as output:
         jobs = my_share([job for plan in plans for job in plan])
         sheet = _ContactSheet(plans[0], output.staging)
         draw = partial(_write_images, root=output.staging, sheet=sheet)
@@ -106,11 +108,12 @@ def _plan(splits: list[Dataset], angles: AngleSet, canvas: str, format: str) -> 
 
 
 def _labelled(split: Dataset, jobs: list[_Job], boxes: str) -> Dataset:
+    source_marks = photo_marks(split)
     split = replace(split, samples=[], notes=split.notes.copy())
-    for job in jobs:
+    for job, marks in zip(jobs, source_marks, strict=True):
         for rotation, id_, path in job.copies:
             split.samples.append(sample := rotate_sample(job.sample, rotation, boxes, split.notes))
-            sample.id, sample.path = id_, path
+            sample.id, sample.path, sample.source_marks = id_, path, tuple(sorted(marks))
     return split
 
 

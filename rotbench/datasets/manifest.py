@@ -1,12 +1,13 @@
 """The manifest of a rotated set: how it was made, and each image's angle and unrotated size."""
 
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from rotbench.datasets import parsing
 from rotbench.datasets.records import Dataset
 from rotbench.errors import RotbenchError, raise_together
-from rotbench.system.files import opening_of, read_json, write_json
+from rotbench.system.files import fingerprint, opening_of, read_json, write_json
 from rotbench.system.output import STATE, is_unfinished
 
 MANIFEST = "manifest.json"
@@ -21,6 +22,7 @@ def write_manifest(root: Path, datasets: list[Dataset], description: dict[str, A
             "angle": sample.angle,
             "source_id": sample.source_id,
             "source_size": sample.source_size,
+            "source_marks": sample.source_marks,
         }
         for dataset in datasets
         for sample in dataset.samples
@@ -50,10 +52,16 @@ def apply_manifest(manifest: dict[str, Any], dataset: Dataset) -> None:
         dataset.rotated = {key: manifest[key] for key in ("angles", "seed", "canvas", "boxes")}
         if len(manifest["splits"]) == 1:
             dataset.split = str(manifest["splits"][0])
+    set_hash = cache(lambda: fingerprint(manifest))
     for sample in dataset.samples:
         with problems.at(MANIFEST, sample.path.name):
             record = manifest["images"][sample.path.name]
             sample.angle = parsing.number(record["angle"], "angle")
             sample.source_id = record["source_id"]
             sample.source_size = parsing.image_size(*record["source_size"])
+            # Without marks, an id tells photos apart only within this split of this set.
+            sample.source_marks = tuple(
+                record.get("source_marks")
+                or [fingerprint(set_hash(), dataset.split, sample.source_id)]
+            )
     raise_together(problems)

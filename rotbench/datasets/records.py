@@ -55,6 +55,7 @@ class Sample:
     angle: float | None = None
     source_id: int | str | None = None
     source_size: Size | None = None
+    source_marks: tuple[str, ...] = ()
 
     @property
     def boxes(self) -> np.ndarray:
@@ -97,6 +98,14 @@ class Dataset:
         """The classes that have objects, in the dataset's order."""
         used = {instance.category for sample in self.samples for instance in sample.instances}
         return list(dict.fromkeys(self.categories[index].name for index in sorted(used)))
+
+    def summary(self) -> str:
+        """One line that says which file and split was read, and how much it holds."""
+        objects = sum(len(sample.instances) for sample in self.samples)
+        return (
+            f"Read {self.source} ({self.format}, split {self.split}): {len(self.samples)} images, "
+            f"{objects} objects, {len(self.used_names())} classes"
+        )
 
     def inputs(self) -> set[Path]:
         """The places that an output must not hold."""
