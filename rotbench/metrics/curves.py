@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from rotbench.datasets import Dataset
+from rotbench.datasets.photos import photo_ids
 from rotbench.detections import MAX_DETECTIONS, Detections
 from rotbench.geometry import normalise
 from rotbench.metrics.ap import Evaluation, headline, mean_of_known
@@ -139,25 +140,33 @@ def subset(dataset: Dataset, rows: Sequence[int]) -> Dataset:
 
 
 class Scorer:
-    """Scores parts of one dataset, always under the same resamples of its photos."""
+    """Scores parts of one dataset, always under the same resamples of its photos.
+
+    Copies of a photo are drawn together, since they are not independent evidence.
+    """
 
     def __init__(self, dataset: Dataset, limit: int = MAX_DETECTIONS, draws: int = DRAWS) -> None:
-        origins = sorted({str(sample.origin) for sample in dataset.samples})
-        self._columns = {origin: column for column, origin in enumerate(origins)}
-        shares = np.full(len(origins), 1 / len(origins))
-        self._weights = np.random.default_rng(0).multinomial(len(origins), shares, draws)
+        origins = [str(sample.origin) for sample in dataset.samples]
+        # Finding copies reads the image files, and a single draw is never used for an interval.
+        photo_of = dict(zip(origins, photo_ids(dataset) if draws > 1 else origins, strict=True))
+        columns = {photo: column for column, photo in enumerate(sorted(set(photo_of.values())))}
+        self._columns = {origin: columns[photo] for origin, photo in photo_of.items()}
+        shares = np.full(len(columns), 1 / len(columns))
+        self._weights = np.random.default_rng(0).multinomial(len(columns), shares, draws)
         self._limit = limit
-        self._classes, self._origins = dataset.distinct_names, origins
+        self._classes = dataset.distinct_names
+        self._photos = [photo_of[origin] for origin in sorted(photo_of)]
 
     def curve(self, model: str, method: str, angles: object) -> Curve:
         """A curve with no points yet."""
-        return Curve(
-            model, method, self._classes, fingerprint(self._origins, self._classes, angles)
-        )
+        return Curve(model, method, self._classes, fingerprint(self._photos, self._classes, angles))
 
     def point(self, angle: Angle, part: Dataset, detections: Sequence[Detections]) -> Point:
+        """The scores of `part`, some of the dataset's samples at any angle, and their resamples."""
         matches = Evaluation(part, detections, self._limit).match()
-        weights = self._weights[:, [self._columns[str(sample.origin)] for sample in part.samples]]
+        columns = [self._columns[str(sample.origin)] for sample in part.samples]
+        # `take` keeps each draw's row contiguous, which saves the scoring a second copy.
+        weights = self._weights.take(columns, axis=1)
         draws = mean_of_known(headline(matches.weighted_ap(weights)), 1)
         scores = mean_of_known(matches.class_ap, 0)
         return Point(angle, len(part.samples), scores, matches.class_ap, draws)
