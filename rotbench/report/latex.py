@@ -30,12 +30,14 @@ def escape(text: str) -> str:
 
 def latex_summary(curves: Sequence[Curve]) -> str:
     """A booktabs `tabular`, with a block for each comparable set and its best mean in bold."""
-    rows = readable_summary(curves)
-    if len(rows) > 1 and len({curve.model for curve in curves}) == 1:
-        rows = [{key: row[key] for key in row if key != "model"} for row in rows]
+    # Without the timings, the same run gives the same file.
+    left_out = {"s/image"}
+    if len(curves) > 1 and len({curve.model for curve in curves}) == 1:
+        left_out.add("model")
+    rows = [{k: row[k] for k in row if k not in left_out} for row in readable_summary(curves)]
     row_of = dict(zip(curves, rows, strict=True))
     left = name_columns(rows)
-    headings = [key if key == "s/image" else key[0].upper() + key[1:] for key in rows[0]]
+    headings = [key[0].upper() + key[1:] for key in rows[0]]
     lines = [r"% Needs \usepackage{booktabs}. Scores are mAP in percent."]
     if "kept" in rows[0]:
         lines.append(f"% {KEPT_NOTE}")

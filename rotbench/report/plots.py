@@ -87,8 +87,8 @@ def _angle_axis(axes: Any) -> None:
     axes.set_xlabel("Rotation (degrees)")
 
 
-def _from_zero(axes: Any) -> None:
-    axes.set_ylim(0, max(1, 1.06 * axes.dataLim.y1))
+def _from_zero(axes: Any, least: float = 1) -> None:
+    axes.set_ylim(0, max(least, 1.06 * axes.dataLim.y1))
 
 
 def _legend(canvas: Any, handles: list[Any], rows: Sequence[_Series]) -> None:
@@ -129,7 +129,7 @@ def _polar(rows: Sequence[_Series], path: Path) -> None:
         _from_zero(axes)
         axes.yaxis.set_major_locator(MaxNLocator(4, prune="lower", steps=[1, 2, 2.5, 5, 10]))
         axes.tick_params(axis="x", pad=0)
-        axes.tick_params(axis="y", labelsize=6, labelcolor="#555555")
+        axes.tick_params(axis="y", labelsize=7, labelcolor="#555555")
         axes.spines["polar"].set_color("#bbbbbb")
         _legend(canvas, handles, rows)
 
@@ -204,7 +204,8 @@ def draw_occupancy(measured: Occupancy, path: Path) -> None:
             handles: list[Any] = []
             for index in range(len(RULES)):
                 handles += axes.plot(angles, values[:, index], **_line(look(index), angles))
-            axes.set(title=title, ylim=(0, None))
+            axes.set_title(title)
+            _from_zero(axes, least=0.01)
             _angle_axis(axes)
         legend_below(canvas, handles, list(RULES))
 
@@ -220,5 +221,6 @@ def draw_training(log: Sequence[dict[str, float]], path: Path) -> None:
         grid = canvas.subplots(1, len(panels), squeeze=False, sharex=True)[0]
         for index, (axes, (title, values)) in enumerate(zip(grid, panels, strict=True)):
             axes.plot(*values.T, **look(index))
-            axes.set(xlabel="Epoch", title=title, ylim=(0, None))
+            axes.set(xlabel="Epoch", title=title)
+            _from_zero(axes, least=0.01)
             axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))

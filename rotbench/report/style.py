@@ -27,11 +27,13 @@ _LONGEST_LABEL = 44
 # Matplotlib has one set of settings and of fonts for the whole process.
 _DRAWING = threading.RLock()
 _SETTINGS = {
-    "font.size": 8,
-    "axes.titlesize": 8,
+    # It matches a paper's Times, and embeds in a PDF far faster than DejaVu, which fills its gaps.
+    "font.family": ["STIXGeneral", "DejaVu Sans"],
+    "font.size": 9,
+    "axes.titlesize": 9,
     "axes.linewidth": 0.6,
-    "xtick.labelsize": 7,
-    "ytick.labelsize": 7,
+    "xtick.labelsize": 8,
+    "ytick.labelsize": 8,
     "xtick.major.width": 0.6,
     "ytick.major.width": 0.6,
     "axes.spines.top": False,
@@ -41,7 +43,7 @@ _SETTINGS = {
     "grid.color": "#e6e6e6",
     "grid.linewidth": 0.6,
     "legend.frameon": False,
-    "legend.fontsize": 7,
+    "legend.fontsize": 8,
     "legend.columnspacing": 1.2,
     "legend.handletextpad": 0.5,
     "lines.linewidth": 1.2,
@@ -92,7 +94,8 @@ def shortened(text: str, length: int) -> str:
 def legend_below(canvas: Figure, handles: list[Any], labels: list[str]) -> None:
     """A legend under the figure, which grows to hold it."""
     labels = [shortened(label, _LONGEST_LABEL) for label in labels]
-    most = max(1, int(canvas.get_figwidth() * 17 / (max(map(len, labels)) + 7)))
+    # In points: a handle with its gaps, and about half the font's size for each letter.
+    most = max(1, int(72 * canvas.get_figwidth() / (30 + 4 * max(map(len, labels)))))
     rows = math.ceil(len(labels) / most)
     # The figure has room for one row, and grows by the others.
     canvas.set_figheight(canvas.get_figheight() + _ROW_INCHES * (rows - 1))

@@ -20,23 +20,20 @@ _VISIBLE = 0.05
 _ROUNDING = 0.002
 _FEW_IMAGES = 20
 
-_Labels = Mapping[Curve, str]
-
 
 def verdict(curves: Sequence[Curve]) -> list[list[str]]:
     """Paragraphs of sentences: one for each set of rows that share their images and angles."""
-    labels = dict(zip(curves, labels_of(curves), strict=True))
     sets = comparable_sets(curves)
     if len(sets) == 1:
-        return [_findings(curves, labels)]
+        return [_findings(curves)]
     paragraphs = [["The rows differ in their images or angles, so each set is judged on its own."]]
     for members, name in zip(sets, set_names(curves).values(), strict=True):
-        first, *rest = _findings(members, labels)
+        first, *rest = _findings(members)
         paragraphs.append([f"Set {name}, on {_images(members[0].images)}: {first}", *rest])
     return paragraphs
 
 
-def _findings(curves: Sequence[Curve], labels: _Labels) -> list[str]:
+def _findings(curves: Sequence[Curve]) -> list[str]:
     curves = [curve for curve in curves if not math.isnan(_mean(curve))]
     if not curves:
         return ["There is no score, because the images hold no objects that count."]
@@ -49,7 +46,7 @@ def _findings(curves: Sequence[Curve], labels: _Labels) -> list[str]:
     plain = _plain_rows(curves)
     sentences = [_loss(curve) for curve in plain.values()]
     if len(curves) > 1:
-        sentences += _ranking(curves, plain, labels)
+        sentences += _ranking(curves, plain)
     first = curves[0]
     if first.is_upright_only:
         sentences.append("No other angle was run, so the loss to rotation is not measured.")
@@ -108,8 +105,9 @@ def _loss(curve: Curve) -> str:
     return f"{name} goes from {change}, which is no clear change; {at_worst}."
 
 
-def _ranking(curves: Sequence[Curve], plain: Mapping[str, Curve], labels: _Labels) -> list[str]:
+def _ranking(curves: Sequence[Curve], plain: Mapping[str, Curve]) -> list[str]:
     """The best row, and the cheapest that the paired interval cannot tell from it."""
+    labels = dict(zip(curves, labels_of(curves), strict=True))
     costs, unit = _costs(curves)
     # Of equal scores, the cheapest counts as the best.
     by_cost = sorted(curves, key=lambda curve: costs.get(curve, 0))
@@ -120,7 +118,7 @@ def _ranking(curves: Sequence[Curve], plain: Mapping[str, Curve], labels: _Label
     margin = "level with" if lead < _VISIBLE else f"{lead:.1f} above"
     reach = f"paired 95% interval {signed_cell(low)} to {signed_cell(high)}"
     first = (
-        f"The best {kind} measured is {labels[best]}, with {_mean(best):.1f} mAP, "
+        f"The best {kind} measured is {labels[best]}: {_mean(best):.1f} mAP, "
         f"{margin} {labels[rival]} ({reach})."
     )
     close = [curve for curve in by_cost if not _beats(best.mean, curve.mean)]
@@ -144,7 +142,7 @@ def _ranking(curves: Sequence[Curve], plain: Mapping[str, Curve], labels: _Label
     unit = "pass" if (unit, costs[cheapest]) == ("passes", 1) else unit
     return [
         first,
-        f"The cheapest that the paired interval cannot tell from it is {labels[cheapest]}, with "
+        f"The cheapest that the paired interval cannot tell from it is {labels[cheapest]}: "
         f"{_mean(cheapest):.1f} mAP at {cell(costs[cheapest])} {unit} an image against "
         f"{cell(costs[best])}.",
     ]
