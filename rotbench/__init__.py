@@ -3,32 +3,42 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 if TYPE_CHECKING:
     from rotbench.datasets import Dataset as Dataset
     from rotbench.datasets import load_dataset as load_dataset
     from rotbench.datasets.build import make_dataset as make_dataset
     from rotbench.detections import Detections as Detections
-    from rotbench.detections import Detector as Detector
+    from rotbench.detector import Detector as Detector
     from rotbench.errors import RotbenchError as RotbenchError
     from rotbench.geometry import AngleSet as AngleSet
     from rotbench.geometry import Rotation as Rotation
     from rotbench.images import read_image as read_image
     from rotbench.jobs.evaluate import evaluate as evaluate
     from rotbench.jobs.score import score as score
+    from rotbench.methods.method import Method as Method
+    from rotbench.methods.method import Result as Result
     from rotbench.methods.robust import robust as robust
+    from rotbench.methods.views import View as View
+    from rotbench.methods.views import Views as Views
     from rotbench.metrics.occupancy import measure_occupancy as measure_occupancy
     from rotbench.models import load_detector as load_detector
+    from rotbench.training.rotated_dataset import RotatedDataset as RotatedDataset
 
 # Imported on first use, so that `rotbench --help` pays for none of it.
 _HOMES = {
     "AngleSet": "geometry",
     "Dataset": "datasets",
     "Detections": "detections",
-    "Detector": "detections",
+    "Detector": "detector",
+    "Method": "methods.method",
+    "Result": "methods.method",
+    "RotatedDataset": "training.rotated_dataset",
     "Rotation": "geometry",
     "RotbenchError": "errors",
+    "View": "methods.views",
+    "Views": "methods.views",
     "evaluate": "jobs.evaluate",
     "load_dataset": "datasets",
     "load_detector": "models",

@@ -1,142 +1,138 @@
-"""What a detector returns, and what a detector is."""
+"""What a detector returns."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from copy import copy
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from rotbench.errors import RotbenchError
-from rotbench.geometry import Size, clip_boxes, nms
-from rotbench.geometry.rotation import size_of
-from rotbench.images import resize, scaled_size
+from rotbench.geometry import Rotation, Size, clip_boxes, nms
 
 MAX_DETECTIONS = 100
-PRECISIONS = ("float32", "bfloat16", "float16")
+
+# Each column's type, and the shape of one row of it.
+_COLUMNS: dict[str, tuple[type, tuple[int, ...]]] = {
+    "xyxy": (float, (4,)),
+    "scores": (float, ()),
+    "class_names": (str, ()),
+    "angles": (float, ()),
+    "corners": (float, (4, 2)),
+}
+
+
+class Detection(NamedTuple):
+    """One row of `Detections`."""
+
+    xyxy: np.ndarray
+    score: float
+    class_name: str
+    angle: float | None
+    corners: np.ndarray | None
 
 
 @dataclass(frozen=True, init=False, eq=False)
 class Detections:
-    """Boxes as `xyxy` in pixels, each with a score, a class name and perhaps an angle."""
+    """The N objects found in one image. It has a length, indexes like an array, and iterates."""
 
     xyxy: np.ndarray
+    """(N, 4): left, top, right and bottom, in pixels."""
     scores: np.ndarray
+    """(N,): higher is surer."""
     class_names: np.ndarray
+    """(N,) strings."""
     angles: np.ndarray | None
+    """(N,): how far each object is turned, in degrees counter-clockwise, if that is known."""
+    corners: np.ndarray | None
+    """(N, 4, 2): the x and y of each oriented box's corners, in pixels, if there are any."""
 
     def __init__(
-        self, xyxy: Any = (), scores: Any = (), class_names: Any = (), angles: Any = None
+        self,
+        xyxy: Any = (),
+        scores: Any = (),
+        class_names: Any = (),
+        angles: Any = None,
+        corners: Any = None,
     ) -> None:
-        boxes = np.asarray(xyxy, float)
-        boxes = boxes if boxes.size else boxes.reshape(0, 4)
-        if boxes.ndim != 2 or boxes.shape[1] != 4:
-            raise RotbenchError(f"xyxy: expected shape (N, 4), got {boxes.shape}")
-        columns = {
-            "scores": np.asarray(scores, float),
-            "class_names": np.asarray(class_names, str),
-            "angles": None if angles is None else np.asarray(angles, float),
-        }
-        for name, column in columns.items():
-            if column is not None and column.shape != (len(boxes),):
-                raise RotbenchError(f"{name}: expected shape ({len(boxes)},), got {column.shape}")
+        given = dict(zip(_COLUMNS, (xyxy, scores, class_names, angles, corners), strict=True))
+        count = None
+        for name, values in given.items():
+            is_absent = values is None and name in ("angles", "corners")
+            column = None if is_absent else _column(name, values, count)
             object.__setattr__(self, name, column)
-        object.__setattr__(self, "xyxy", boxes)
-        if not (np.isfinite(boxes).all() and np.isfinite(self.scores).all()):
+            count = len(self.xyxy)
+        if not (np.isfinite(self.xyxy).all() and np.isfinite(self.scores).all()):
             raise RotbenchError("detections: expected finite boxes and scores, got NaN or infinity")
-        if (boxes[:, 2:] < boxes[:, :2]).any():
+        if (self.xyxy[:, 2:] < self.xyxy[:, :2]).any():
             raise RotbenchError("xyxy: expected x1 <= x2 and y1 <= y2; are these boxes xywh?")
 
     def __len__(self) -> int:
         return len(self.scores)
 
     def __getitem__(self, rows: Any) -> Self:
-        """The detections that a slice, a mask or a list of indices picks."""
-        angles = None if self.angles is None else self.angles[rows]
-        return type(self)(self.xyxy[rows], self.scores[rows], self.class_names[rows], angles)
+        """The detections that an index, a slice, a mask or a list of indices picks."""
+        rows = [rows] if isinstance(rows, int | np.integer) else rows
+        columns = vars(self).items()
+        return type(self)(**{name: column[rows] for name, column in columns if column is not None})
+
+    def __iter__(self) -> Iterator[Detection]:
+        for row in range(len(self)):
+            yield Detection(
+                self.xyxy[row],
+                float(self.scores[row]),
+                str(self.class_names[row]),
+                None if self.angles is None else float(self.angles[row]),
+                None if self.corners is None else self.corners[row],
+            )
 
     @classmethod
     def join(cls, parts: Sequence["Detections"]) -> Self:
-        angles = [part.angles for part in parts if part.angles is not None]
-        return cls(
-            np.concatenate([part.xyxy for part in parts]),
-            np.concatenate([part.scores for part in parts]),
-            np.concatenate([part.class_names for part in parts]),
-            np.concatenate(angles) if len(angles) == len(parts) else None,
-        )
+        """All of these as one. Angles and corners are kept if every detection has them."""
+        parts = [part for part in parts if len(part)] or parts
+        joined = {}
+        for name in _COLUMNS:
+            columns = [getattr(part, name) for part in parts]
+            if columns and all(column is not None for column in columns):
+                joined[name] = np.concatenate(columns)
+        return cls(**joined)
 
-    def moved(self, xyxy: np.ndarray) -> Self:
-        """The same detections with other boxes."""
-        return type(self)(xyxy, self.scores, self.class_names, self.angles)
+    def replaced(self, **columns: Any) -> Self:
+        """The same detections with other values in these columns."""
+        return type(self)(**vars(self) | columns)
 
-    def weighted(self, factor: float) -> Self:
-        return type(self)(self.xyxy, self.scores * factor, self.class_names, self.angles)
+    def rotated(self, rotation: Rotation, boxes: str = "ellipse") -> Self:
+        """As they lie after `rotation`. Oriented boxes turn exactly, others by the rule `boxes`."""
+        angles = None if self.angles is None else (self.angles + rotation.angle) % 360
+        if self.corners is None:
+            return self.replaced(xyxy=rotation.boxes(self.xyxy, boxes), angles=angles)
+        corners = rotation.points(self.corners)
+        xyxy = np.concatenate([corners.min(axis=1), corners.max(axis=1)], axis=1)
+        return self.replaced(xyxy=xyxy, angles=angles, corners=corners)
 
     def rescaled(self, old: Size, new: Size) -> Self:
-        """From an image of size `old` to the same image at size `new`, clipped to it."""
-        return self.moved(clip_boxes(self.xyxy * np.tile(np.divide(new, old), 2), new))
+        """From an image of size `old` to the same image at size `new`, with `xyxy` clipped."""
+        factors = np.divide(new, old)
+        corners = None if self.corners is None else self.corners * factors
+        return self.replaced(xyxy=clip_boxes(self.xyxy * np.tile(factors, 2), new), corners=corners)
 
     def best(self, count: int) -> Self:
         """The `count` highest scores, best first."""
         return self[np.argsort(-self.scores, kind="stable")[:count]]
 
     def suppressed(self, iou: float) -> Self:
-        """What class-wise non-maximum suppression leaves."""
+        """What class-wise non-maximum suppression of `xyxy` leaves, best first."""
         return self[nms(self.xyxy, self.scores, self.class_names, iou)]
 
 
-class Detector(ABC):
-    """A callable from an RGB `uint8` image to `Detections`.
-
-    Choosing the scale is apart from detecting, so that an object keeps its size in every view.
-    """
-
-    name: str
-    classes: tuple[str, ...] | None = None
-    """The class names, where they are known before the first image."""
-    weights_hash: str | None = None
-    device: str | None = None
-    max_detections = MAX_DETECTIONS
-    resizes_itself = False
-    """Whether it may resize what `detect` gives it, which takes the scale out of our hands."""
-    can_pool = False
-    own_methods: tuple[str, ...] = ()
-    """Its own ways of searching the angles, which take the place of all other methods."""
-    trained_for: str | None = None
-    """The method that `train` fitted it for."""
-    trained_boxes: str | None = None
-    """The box rule of the labels that `train` fitted it to."""
-
-    def configured(self, max_detections: int, precision: str) -> Self:
-        """A twin with these settings, so that the caller's own detector keeps its own."""
-        if precision not in PRECISIONS:
-            raise RotbenchError(
-                f"precision: expected one of {', '.join(PRECISIONS)}, got {precision!r}"
-            )
-        if precision != "float32" and not self.can_pool:
-            raise RotbenchError(f"{self.name}: --precision is only for models that can be pooled")
-        twin = copy(self)
-        twin.max_detections = max_detections
-        return twin
-
-    def variant(self, method: str, boxes: str | None) -> "Detector":
-        """This detector under one of its `own_methods`."""
-        raise RotbenchError(f"--method {method} is for ACF models, and {self.name} is not one")
-
-    def rotation_map(self, image: np.ndarray) -> np.ndarray:
-        """With `own_methods`: a picture of the angle that it expects at each place."""
-        raise NotImplementedError
-
-    def scale(self, size: Size) -> float:
-        """By how much this detector's own rule resizes an image."""
-        return 1.0
-
-    @abstractmethod
-    def detect(self, image: np.ndarray) -> Detections:
-        """Detect in these pixels as they are, with no resizing."""
-
-    def __call__(self, image: np.ndarray) -> Detections:
-        size = size_of(image)
-        scaled = scaled_size(size, self.scale(size))
-        return self.detect(resize(image, scaled)).rescaled(scaled, size)
+def _column(name: str, values: Any, count: int | None) -> np.ndarray:
+    kind, row_shape = _COLUMNS[name]
+    try:
+        column: np.ndarray = np.asarray(values, kind)
+    except (TypeError, ValueError):
+        raise RotbenchError(f"{name}: expected an array of numbers, got {values!r:.60}") from None
+    if not column.size:
+        column = column.reshape(0, *row_shape)
+    if not column.ndim or column.shape != (len(column) if count is None else count, *row_shape):
+        wanted = ", ".join(map(str, ("N" if count is None else count, *row_shape)))
+        raise RotbenchError(f"{name}: expected shape ({wanted}), got {column.shape}")
+    return column

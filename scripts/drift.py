@@ -10,7 +10,7 @@ import torch
 from rotbench.datasets import Dataset
 from rotbench.geometry.rotation import size_of
 from rotbench.methods.sampling import turn_back
-from rotbench.methods.views import Views
+from rotbench.methods.scaled_image import ScaledImage
 from rotbench.report.style import figure, legend_below, look
 from rotbench.report.tables import write_csv
 from rotbench.system.output import is_finished, output_folder
@@ -23,11 +23,11 @@ IMAGES = 200
 @torch.no_grad()
 def drift(detector: Any, image: np.ndarray) -> np.ndarray:
     """The mean cosine distance between the two maps' cells, as (angles, levels)."""
-    backbone, views = detector.backbone, Views(image, detector.scale(size_of(image)))
+    backbone, views = detector.backbone, ScaledImage(image, detector.scale(size_of(image)))
     upright, distances = backbone([views.pixels]), []
     for angle in ANGLES:
         maps = turn_back(
-            backbone, backbone([views.image(angle)]), views.rotation(angle), views.rotation(0)
+            backbone, backbone([views.pixels_at(angle)]), views.rotation(angle), views.rotation(0)
         )
         # Cells that the view does not reach are infinite, and come out as NaN.
         distances.append(
@@ -41,7 +41,7 @@ def drift(detector: Any, image: np.ndarray) -> np.ndarray:
 
 def write_drift(detectors: Mapping[str, Any], dataset: Dataset, out: Path) -> None:
     samples = dataset.samples[:IMAGES]
-    identity = dataset.identity(), [detector.weights_hash for detector in detectors.values()]
+    identity = dataset.identity(), [detector.fingerprint for detector in detectors.values()]
     if is_finished(out, identity):
         return
     rows = []

@@ -6,9 +6,9 @@ import click
 import numpy as np
 
 from rotbench.datasets import load_dataset
-from rotbench.methods.probe import SHIPPED
+from rotbench.methods.steer.probe import SHIPPED
 from rotbench.report.tables import as_text
-from rotbench.system.allocator import keep_freed_memory
+from rotbench.system.allocator import claim_process
 from rotbench.training.probe_fit import Examples, error_summary, fit, make_examples
 
 # Source, split, every n-th image, and turned copies of each. INRIA's streets are much alike.
@@ -38,7 +38,7 @@ def training_examples(data: Path, work: Path) -> Examples:
 @click.option("--work", type=Path, default="runs/steer-fit")
 @click.option("--out", type=Path, default=SHIPPED)
 def main(data: Path, work: Path, out: Path) -> None:
-    keep_freed_memory()
+    claim_process()
     examples = training_examples(data, work)
     held = examples[examples.photos % 5 == 0]
     errors = fit(examples[examples.photos % 5 != 0]).errors(held.features, held.angles)

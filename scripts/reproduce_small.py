@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import click
+from rotbench.training.plan import Arm
 
 from rotbench.datasets import Dataset, load_dataset
 from rotbench.evaluation.staging import Staging
@@ -15,9 +16,8 @@ from rotbench.models import load_detector
 from rotbench.models.heads import HeadShape
 from rotbench.report.run import Run
 from rotbench.report.tables import Row, as_text
-from rotbench.system.allocator import keep_freed_memory
+from rotbench.system.allocator import claim_process
 from rotbench.system.files import write_text
-from rotbench.training.plan import Arm
 from rotbench.training.recipes import Recipe
 
 ROTATED = Staging(AngleSet(), boxes="corners")
@@ -162,7 +162,7 @@ PARTS = {"table1": table1, "heads": heads, "swin": swin}
 @click.option("--data", type=Path, required=True, help="The folder that holds inria.")
 @click.option("--out", type=Path, default="runs/reproduce-small")
 def main(part: str, data: Path, out: Path) -> None:
-    keep_freed_memory()
+    claim_process()
     training, test = (load_dataset(data / "inria", split) for split in ("train", "test"))
     # As in the paper's toolbox, images with no objects do not train.
     training.samples = [sample for sample in training.samples if sample.instances]

@@ -11,7 +11,7 @@ from rotbench.jobs.evaluate import evaluate
 from rotbench.metrics.curves import Curve, gain, mean_point
 from rotbench.models import load_detector
 from rotbench.report.tables import Row, as_text
-from rotbench.system.allocator import keep_freed_memory
+from rotbench.system.allocator import claim_process
 from rotbench.system.files import write_text
 
 RIVALS = ("tta4", "vanilla", "steer")
@@ -47,7 +47,7 @@ def row(setting: str, seeds: tuple[Curve, ...], rival: tuple[Curve, ...]) -> Row
 @click.option("--out", type=Path, default="runs/reproduce-steer")
 @click.option("--seeds", type=click.IntRange(1), default=3)
 def main(settings: tuple[str, ...], data: Path, out: Path, seeds: int) -> None:
-    keep_freed_memory()
+    claim_process()
     detector, rows = load_detector("facebook/detr-resnet-50"), []
     for name in settings or SETTINGS:
         source, canvas, methods, text = SETTINGS[name]

@@ -6,20 +6,21 @@ from pathlib import Path
 
 import click
 import numpy as np
+from rotbench.methods.scene import Scene, Shot
 
 from rotbench.datasets import Dataset, Sample, load_dataset
 from rotbench.datasets.names import match_classes
 from rotbench.datasets.records import Notes
 from rotbench.datasets.rotated import rotate_sample
-from rotbench.detections import Detections, Detector
+from rotbench.detections import Detections
+from rotbench.detector import Detector
 from rotbench.geometry import Rotation, random_angle
 from rotbench.methods import orientation, steer
-from rotbench.methods.probe import Probe
-from rotbench.methods.scene import Scene, Shot
-from rotbench.methods.views import Views
+from rotbench.methods.scaled_image import ScaledImage
+from rotbench.methods.steer.probe import Probe
 from rotbench.metrics.ap import Evaluation
 from rotbench.models import load_detector
-from rotbench.system.allocator import keep_freed_memory
+from rotbench.system.allocator import claim_process
 from rotbench.system.processes import progress
 from rotbench.training.probe_fit import fit
 from scripts.fit_probe import training_examples, training_photos
@@ -68,24 +69,26 @@ class Case:
     def _kept(self, name: str, compute) -> dict[str, np.ndarray]:
         path = self.folder / f"{self.source.id}-{self.angle}-{name}.npz"
         if not path.exists():
-            views = Views(self.rotation.image(self.source.read()), SIZE / max(self.source.size))
+            views = ScaledImage(
+                self.rotation.image(self.source.read()), SIZE / max(self.source.size)
+            )
             np.savez(path, **compute(views))
         return dict(np.load(path))
 
-    def _describe(self, views: Views) -> dict[str, np.ndarray]:
+    def _describe(self, views: ScaledImage) -> dict[str, np.ndarray]:
         return {
             "features": orientation.describe(orientation.scene_square(views.pixels, views.outline))
         }
 
     def _look(self, turn: float) -> Detections:
-        def detect(views: Views) -> dict[str, np.ndarray]:
+        def detect(views: ScaledImage) -> dict[str, np.ndarray]:
             found = Shot(Scene(views), detector()).look(turn, "ellipse")
             return {"xyxy": found.xyxy, "scores": found.scores, "class_names": found.class_names}
 
         return Detections(**self._kept(f"{turn:g}", detect))
 
     def run(self, tuning: steer.Tuning) -> tuple[Detections, int]:
-        course = steer.set_course(self.probabilities, tuning)
+        course = steer.choose_views(self.probabilities, tuning)
         found = steer.combine(course, self.look, tuning).best(100)
         names = [self.names.get(name, "") for name in found.class_names.tolist()]
         passes = len(course.quarters) + (course.upright is not None)
@@ -127,8 +130,8 @@ def measure(groups: list[tuple[Dataset, list[Case]]], tuning: steer.Tuning) -> l
 @click.option("--data", type=Path, required=True, help="Holds coco, VOCdevkit and inria.")
 @click.option("--work", type=Path, default="runs/steer-fit")
 def main(data: Path, work: Path) -> None:
-    keep_freed_memory()
-    groups, tuning = load_cases(data, work), steer.Tuning()
+    claim_process()
+    groups, tuning = load_cases(data, work), steer.Constants()
     for name, values in [*CANDIDATES.items()] * 2:
         trials = {value: measure(groups, replace(tuning, **{name: value})) for value in values}
         print(name, {value: np.round(row, 2).tolist() for value, row in trials.items()}, flush=True)

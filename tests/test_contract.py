@@ -8,15 +8,16 @@ import pytest
 import torch
 
 from rotbench import Detections, Rotation, RotbenchError, load_detector
-from rotbench.methods.pooling import pool_views
-from rotbench.methods.robust import Robust
+from rotbench.detector import TrainingRecord
+from rotbench.methods.pooled_maps import pool_views
+from rotbench.methods.pooled_view import PooledView
+from rotbench.methods.robust import robust
 from rotbench.methods.sampling import turn_back
-from rotbench.methods.spec import MethodSpec, Pool
-from rotbench.methods.views import Views
+from rotbench.methods.scaled_image import ScaledImage
 from rotbench.models import assembled
 from rotbench.models.backbones import BACKBONES, build_backbone
 from rotbench.models.heads import HeadShape
-from rotbench.models.runtimes import trained
+from rotbench.models.saved import save_network
 from rotbench.models.split import Backbone, Preprocessing
 from tests.helpers import assert_same_detections, randomise_norms, texture
 
@@ -33,7 +34,7 @@ def random_detector(model):
     for name, weight in detector.head.named_parameters():
         if name.endswith("bias") and weight.mean() < -4:
             weight.data.zero_()  # A new head's prior would keep every score under the floor.
-    detector.trained_for, detector.trained_boxes = "ours4", "auto"
+    detector.training = TrainingRecord("ours4", "auto")
     return detector.to("cpu")
 
 
@@ -54,7 +55,7 @@ def test_one_view_equals_the_plain_model(detector):
         scores,
         np.array(["a", "b"])[labels],
     )
-    assert_same_detections(Robust(detector, "ours1")(IMAGE), expected, score=1e-4)
+    assert_same_detections(robust(detector, "ours1")(IMAGE), expected, score=1e-4)
 
 
 def test_declared_cell_centres_are_the_true_ones(detector):
@@ -101,17 +102,17 @@ def test_turned_back_maps_line_up_with_the_image_at_every_level(detector, angle)
 
 
 def test_pooled_maps_have_the_plain_shape_and_are_never_below_it(detector):
-    pools = [Pool(0.0), Pool(0.0, (0.0, 45.0, 90.0))]
+    pools = [PooledView(0.0), PooledView(0.0, (0.0, 45.0, 90.0))]
     with torch.no_grad():
-        maps = dict(pool_views(detector.backbone, Views(IMAGE), pools))
+        maps = dict(pool_views(detector.backbone, ScaledImage(IMAGE), pools))
     for plain, pooled in zip(maps[pools[0]], maps[pools[1]], strict=True):
         assert pooled.shape == plain.shape and (pooled >= plain).all() and (pooled > plain).any()
 
 
 def test_saving_moving_and_loading_change_nothing(detector, tmp_path):
-    trained.save_trained(detector, tmp_path / "here", {})
+    save_network(detector, tmp_path / "here", {})
     loaded = load_detector(shutil.move(tmp_path / "here", tmp_path / "there"), device="cpu")
-    assert (loaded.weights_hash, loaded.trained_for) == (detector.weights_hash, "ours4")
+    assert (loaded.fingerprint, loaded.training.method) == (detector.fingerprint, "ours4")
     assert np.array_equal(loaded(IMAGE).xyxy, detector(IMAGE).xyxy)
     shutil.rmtree(tmp_path / "there")
 
@@ -147,7 +148,7 @@ def test_cells_outside_a_view_never_win():
     turned = Rotation.of(45, (150, 100)).image(IMAGE)
     with torch.no_grad():
         [(_, [pooled])] = pool_views(
-            backbone, Views(turned), [Pool(0.0, MethodSpec.parse("ours8").pooled)]
+            backbone, ScaledImage(turned), [PooledView(0.0, MethodSpec.parse("ours8").pooled)]
         )
     assert pooled.isfinite().all() and pooled.max() <= -1
 

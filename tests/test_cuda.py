@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from rotbench import load_detector
-from rotbench.methods.robust import Robust
+from rotbench.methods.robust import robust
 from rotbench.models.assembled import HEADS
 from tests.helpers import LIGHT, assert_same_detections, read_csv, texture
 from tests.test_contract import random_detector
@@ -16,9 +16,9 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a C
 def test_detections_agree(head, monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     detector, image = random_detector(f"{head}:resnet18"), texture(150, 100)
-    on_cpu = Robust(detector, "ours8")(image)
+    on_cpu = robust(detector, "ours8")(image)
     assert_same_detections(
-        Robust(detector.to("cuda"), "ours8")(image), on_cpu, pixels=0.5, score=1e-2
+        robust(detector.to("cuda"), "ours8")(image), on_cpu, pixels=0.5, score=1e-2
     )
 
 

@@ -8,7 +8,8 @@ from tests.helpers import BLOBS, ROOT, write_json
 
 LAYERS = [
     *("cli", "jobs", "report", "training", "evaluation", "methods", "models", "acf", "metrics"),
-    *("datasets", "detections", "drawing", "images", "geometry", "system", "errors"),
+    *("datasets", "detector", "detections", "drawing", "images", "settings", "geometry"),
+    *("system", "errors"),
 ]
 
 

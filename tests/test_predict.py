@@ -4,7 +4,7 @@ import pytest
 
 from rotbench import RotbenchError
 from rotbench.datasets.rolls import rolls_of
-from rotbench.models.runtimes.trained import save_trained
+from rotbench.models.saved import save_network
 from tests.helpers import BLOBS, contents, read_json, save_image
 from tests.test_contract import random_detector
 
@@ -61,7 +61,7 @@ def test_json_and_pictures(blocks, tmp_path, rotbench):
 
 
 def test_a_trained_folder_runs_its_own_method_and_no_other_pooling(blocks, tmp_path, rotbench):
-    save_trained(random_detector("fcos:resnet18"), tmp_path / "model", {})
+    save_network(random_detector("fcos:resnet18"), tmp_path / "model", {})
     arguments = (
         "predict",
         blocks / "images" / "1.png",

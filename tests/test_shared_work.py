@@ -7,10 +7,10 @@ from rotbench.datasets.results import read_results
 from rotbench.geometry import around_circle
 from rotbench.images import encode_image, read_image
 from rotbench.methods import pooling
-from rotbench.methods.robust import Robust
-from rotbench.methods.sampling import DeviceViews
-from rotbench.methods.spec import MethodSpec, Pool
-from rotbench.methods.views import Views
+from rotbench.methods.pooled_view import PooledView
+from rotbench.methods.robust import robust
+from rotbench.methods.sampling import DeviceImage
+from rotbench.methods.scaled_image import ScaledImage
 from rotbench.models.split import Backbone
 from tests.helpers import assert_same_detections, texture, write_coco
 from tests.test_contract import random_detector
@@ -40,7 +40,7 @@ def test_a_shared_sweep_equals_each_method_alone_on_each_image(source, tmp_path,
     )
     evaluate(source, detector, methods, "30,120,300", canvas=canvas, size=91, out=tmp_path / "run")
     for method in methods:
-        alone = Robust(detector, method, size=91)
+        alone = robust(detector, method, size=91)
         for angle in (30, 120, 300):
             image = Rotation.of(angle, (91, 60), canvas).image(IMAGE)
             [path] = (tmp_path / "run" / "detections").glob(f"*_{alone.method_name}_{angle}.json")
@@ -62,7 +62,7 @@ def test_five_methods_two_heads_and_four_angles_take_16_passes(source, tmp_path,
 
 
 def test_running_out_of_memory_shrinks_the_batch(monkeypatch):
-    detect, forward, sizes = Robust(random_detector("fcos:resnet18"), "ours4"), Backbone.forward, []
+    detect, forward, sizes = robust(random_detector("fcos:resnet18"), "ours4"), Backbone.forward, []
     expected = detect(IMAGE[:, :60])
 
     def fits_two(self, images):
@@ -79,18 +79,18 @@ def test_running_out_of_memory_shrinks_the_batch(monkeypatch):
 
 @pytest.mark.parametrize("angle", [0, 90, 22.5, 135, 301])
 def test_views_made_on_a_device_are_the_same_views(angle):
-    views = Views(Rotation.of(20, (91, 60)).image(IMAGE))
-    made = DeviceViews(views, torch.device("cpu")).image(angle).numpy().astype(int)
-    assert np.abs(made - views.image(angle)).max() <= bool(angle % 90)
+    views = ScaledImage(Rotation.of(20, (91, 60)).image(IMAGE))
+    made = DeviceImage(views, torch.device("cpu")).image(angle).numpy().astype(int)
+    assert np.abs(made - views.pixels_at(angle)).max() <= bool(angle % 90)
 
 
 @torch.no_grad()
 def test_pooling_on_a_device_never_waits_for_a_value(passes):
     """The meta device has shapes and no values, so reading one back would be an error."""
-    backbone, pool = random_detector("fcos:resnet18").backbone, Pool(0.0, around_circle(8))
-    [(_, expected)] = pooling.pool_views(backbone, Views(IMAGE), [pool])
+    backbone, pool = random_detector("fcos:resnet18").backbone, PooledView(0.0, around_circle(8))
+    [(_, expected)] = pooling.pool_views(backbone, ScaledImage(IMAGE), [pool])
     backbone = random_detector("fcos:resnet18").backbone.to("meta")
-    [(_, maps)] = pooling.pool_views(backbone, Views(IMAGE), [pool])
+    [(_, maps)] = pooling.pool_views(backbone, ScaledImage(IMAGE), [pool])
     assert [level.shape for level in maps] == [level.shape for level in expected]
     assert all(image.is_meta for image in passes[8:]) and len(passes) == 16
 
@@ -103,7 +103,7 @@ def test_a_shorter_type_rounds_the_maps_and_leaves_the_detector_alone(backbone, 
     twin = detector.configured(7, precision)
     exact, rounded = (own.backbone([IMAGE])[-1] for own in (detector, twin))
     assert 0 < (rounded - exact).norm() < 0.05 * exact.norm()
-    assert twin.weights_hash != detector.weights_hash and detector.max_detections == 100
+    assert twin.fingerprint != detector.fingerprint and detector.max_detections == 100
 
 
 def test_rotation_sets():
@@ -118,7 +118,7 @@ def test_views_are_cut_tight_round_a_turned_photo(tmp_path, suffix, slack):
     path.write_bytes(
         encode_image(Rotation.of(30, (400, 300)).image(texture(400, 300)), suffix, quality=75)
     )
-    margins = np.subtract(Views(read_image(path)).rotation(330).size, (400, 300))
+    margins = np.subtract(ScaledImage(read_image(path)).rotation(330).size, (400, 300))
     assert margins.min() >= 0 and margins.max() <= slack
 
 
@@ -126,4 +126,4 @@ def test_a_night_scene_is_kept_whole():
     night = np.zeros((300, 400, 3), np.uint8)
     night[20:40, 30:50] = 255
     for image in (night, np.maximum(night, 5)):
-        assert Views(image).rotation(45).size == Rotation.of(45, (400, 300)).size
+        assert ScaledImage(image).rotation(45).size == Rotation.of(45, (400, 300)).size

@@ -4,10 +4,10 @@ import pytest
 from rotbench import Detections, Rotation, evaluate, robust
 from rotbench.datasets.scenes import draw_scene
 from rotbench.geometry import signed
-from rotbench.methods import orientation
-from rotbench.methods.probe import ANGLES, Probe
-from rotbench.methods.steer import Tuning, fuse, set_course
-from rotbench.methods.views import content_outline
+from rotbench.methods.scaled_image import content_outline
+from rotbench.methods.steer import orientation
+from rotbench.methods.steer.planning import Constants, choose_views, fuse
+from rotbench.methods.steer.probe import ANGLES, Probe
 from tests import blobs
 from tests.helpers import read_json, save_image
 
@@ -28,14 +28,14 @@ def peaks(*angles):
     ],
 )
 def test_doubt_buys_more_views(probabilities, quarters, upright):
-    course = set_course(probabilities, Tuning())
+    course = choose_views(probabilities, Constants())
     assert (set(course.quarters), course.upright) == (quarters, upright)
 
 
 def test_classes_come_from_the_upright_view_and_boxes_from_the_quarter_turn():
     upright = Detections([[0, 0, 100, 100], [200, 0, 250, 50]], [0.9, 0.9], ["dog", "cat"])
     tight = Detections([[10, 10, 90, 90], [200, 0, 250, 50]], [0.8, 0.9], ["sheep", "cat"])
-    fused = fuse(upright, tight, Tuning(pull=0.5, unseen=0.5)).best(2)
+    fused = fuse(upright, tight, Constants(pull=0.5, unseen=0.5)).best(2)
     assert fused.class_names.tolist() == ["cat", "dog"]
     assert fused.xyxy[1] == pytest.approx([5, 5, 95, 95])
 
@@ -56,7 +56,7 @@ def test_texture_leaves_the_probe_unsure():
         np.random.default_rng(0).integers(20, 255, (200, 300, 3), np.uint8)
     )
     features = orientation.describe(orientation.scene_square(turned, content_outline(turned)))
-    assert len(set_course(Probe.load().probabilities(features), Tuning()).quarters) == 4
+    assert len(choose_views(Probe.load().probabilities(features), Constants()).quarters) == 4
 
 
 def test_a_known_roll_skips_the_probe_and_takes_two_passes(monkeypatch):

@@ -11,10 +11,10 @@ from torchvision import models
 from torchvision.ops import MultiScaleRoIAlign
 
 from rotbench import Detections, RotbenchError, load_detector, robust
-from rotbench.models import as_detector
+from rotbench.detector import TrainingRecord
 from rotbench.models.fast.bilinear import RoiAlign
 from rotbench.models.fast.fusion import FusedConv
-from rotbench.models.runtimes import trained
+from rotbench.models.saved import save_network
 from tests.helpers import assert_same_detections, randomise_norms, texture
 
 IMAGE = texture(150, 100)
@@ -97,10 +97,10 @@ def test_transformers(kind, tmp_path):
     assert_same_detections(
         detector.detect(IMAGE), Detections(expected["boxes"], expected["scores"], names), score=1e-5
     )
-    assert detector.can_pool == (kind != "black box") and len(robust(detector, "tta4")(IMAGE))
-    if detector.can_pool:
-        detector.trained_for, detector.trained_boxes = "vanilla", "auto"
-        trained.save_trained(detector, tmp_path / "kept", {})
+    assert bool(detector.backbone) == (kind != "black box") and len(robust(detector, "tta4")(IMAGE))
+    if detector.backbone:
+        detector.training = TrainingRecord("vanilla", "auto")
+        save_network(detector, tmp_path / "kept", {})
         assert_same_detections(load_detector(tmp_path / "kept")(IMAGE), detector(IMAGE), 1e-6, 1e-9)
 
 
@@ -117,8 +117,8 @@ def test_a_weights_file_is_loaded_and_pickled_code_is_not(tmp_path):
     model = stock_torchvision(name)
     torch.save(model.state_dict(), tmp_path / "good.pth")
     assert (
-        load_detector(name, weights=tmp_path / "good.pth").weights_hash
-        == as_detector(model).weights_hash
+        load_detector(name, weights=tmp_path / "good.pth").fingerprint
+        == load_detector(model).fingerprint
     )
     with pytest.raises(RotbenchError, match="not the weights of fcos"):
         load_detector("fcos_resnet50_fpn", weights=tmp_path / "good.pth")

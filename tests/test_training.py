@@ -4,17 +4,17 @@ import signal
 import numpy as np
 import pytest
 import torch
+from rotbench.training.plan import hold_out, items_of, level_copies
 from safetensors.torch import load_file
 
 from rotbench import AngleSet, load_dataset, load_detector
 from rotbench.datasets.records import Notes
 from rotbench.evaluation.staging import Staging
-from rotbench.methods.views import Views
+from rotbench.methods.scaled_image import ScaledImage
 from rotbench.training.cache import FeatureCache, Features
 from rotbench.training.checkpoint import Checkpoint
 from rotbench.training.inputs import Picture, target
 from rotbench.training.loop import Trainer
-from rotbench.training.plan import hold_out, items_of, level_copies
 from rotbench.training.recipes import Recipe, Schedule
 from tests import blobs
 from tests.helpers import LIGHT, contents, read_csv, read_json, run_apart, write_blocks
@@ -81,12 +81,12 @@ def test_one_pass_serves_four_methods(train, tmp_path, passes):  # noqa: F811
     train("all", "--method", "vanilla,ours4,ours8,ours16", "--no-mirror", "--limit", 2)
     # One image is also timed for the estimate, after a pass to warm up.
     assert len(passes) <= 2 * 16 + 17
-    assert load_detector(tmp_path / "all" / "ours8").trained_for == "ours8"
+    assert load_detector(tmp_path / "all" / "ours8").training.method == "ours8"
 
 
 def test_the_cache_keeps_to_its_budget_by_dropping_older_runs(tmp_path):
     entry = Features(
-        [torch.zeros(1, 50, 10, 10).half()], Views(np.zeros((9, 9, 3), np.uint8)).rotation(0)
+        [torch.zeros(1, 50, 10, 10).half()], ScaledImage(np.zeros((9, 9, 3), np.uint8)).rotation(0)
     )
     for keys in ("abc", "def"):
         cache = FeatureCache(tmp_path, budget_gb=25e3 / 1e9)
@@ -122,12 +122,12 @@ def test_targets_lie_on_their_objects_in_every_view(blocks, frame, is_mirrored):
     staging = Staging(AngleSet.parse("20"))
     item = items_of(load_dataset(blocks), staging, Notes())[0]
     pixels = staging.rotation(item.source, 20).image(item.source.read())
-    views = Views(np.ascontiguousarray(pixels[:, ::-1]) if is_mirrored else pixels, 2)
+    views = ScaledImage(np.ascontiguousarray(pixels[:, ::-1]) if is_mirrored else pixels, 2)
     boxes = {
         rule: target(Picture(item, is_mirrored), views.rotation(frame), rule, [0, 1, 2])
         for rule in ("mask", "corners")
     }
-    seen = blobs.detect(views.image(frame)).xyxy[boxes["mask"]["labels"]]
+    seen = blobs.detect(views.pixels_at(frame)).xyxy[boxes["mask"]["labels"]]
     np.testing.assert_allclose(boxes["mask"]["boxes"], seen, atol=2.5)
     assert (np.abs(boxes["corners"]["boxes"].numpy() - seen).max() > 8) == bool(frame % 90)
 

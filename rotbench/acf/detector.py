@@ -10,7 +10,8 @@ from rotbench.acf.model import AcfModel
 from rotbench.acf.pyramid import build_pyramid
 from rotbench.acf.rotation_map import RotationMapper
 from rotbench.acf.suppression import suppress
-from rotbench.detections import MAX_DETECTIONS, Detections, Detector
+from rotbench.detections import MAX_DETECTIONS, Detections
+from rotbench.detector import Detector
 from rotbench.errors import RotbenchError
 from rotbench.geometry import Rotation, Size, clip_boxes
 from rotbench.geometry.angles import cos_sin
@@ -33,6 +34,8 @@ class AcfDetector(Detector):
     `haar` gives the smart methods the paper's own rotation map.
     """
 
+    searches_angles = True
+
     def __init__(
         self,
         model: AcfModel,
@@ -50,7 +53,7 @@ class AcfDetector(Detector):
         if not angles or not set(angles) <= set(ANGLES):
             raise RotbenchError(f"ACF angles: expected some of 0, 10, ..., 350, got {angles}")
         self.name, self.classes = "acf", (model.class_name,)
-        self.model, self.method, self.boxes = model, method, boxes
+        self.model, self.method, self.boxes, self.haar = model, method, boxes, haar
         self.angles, self.max_detections = tuple(map(int, angles)), max_detections
         searched = (0,) if method == "rotate" else self.angles
         forests = {angle: model.forest(angle) for angle in searched}
@@ -59,6 +62,19 @@ class AcfDetector(Detector):
         self._map_reuse = int(method.removeprefix("smart")) if method.startswith("smart") else 0
         unanimous = np.abs(model.trained[0].votes).max(axis=1).sum()
         self._margin_per_logit = _MARGIN_PER_LOGIT * max(float(unanimous), 1)
+
+    def searching(self, method: str, boxes: str) -> "AcfDetector":
+        """The same model and settings, under another of the six methods."""
+        twin = AcfDetector(
+            self.model,
+            method,
+            boxes,
+            angles=self.angles,
+            max_detections=self.max_detections,
+            haar=self.haar,
+        )
+        twin.name, twin.fingerprint, twin.training = self.name, self.fingerprint, self.training
+        return twin
 
     def detect(self, image: np.ndarray) -> Detections:
         windows = self.windows(image)

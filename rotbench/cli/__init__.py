@@ -6,9 +6,9 @@ import sys
 import click
 
 from rotbench import __version__
-from rotbench.cli import data, measure, models
+from rotbench.cli import data, measure, models, report
 from rotbench.errors import RotbenchError, printable
-from rotbench.system.allocator import keep_freed_memory
+from rotbench.system.allocator import claim_process
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
@@ -17,7 +17,7 @@ def rotbench() -> None:
     """Measure what an object detector loses at each angle, and get it back."""
 
 
-for module in (data, measure, models):
+for module in (data, measure, models, report):
     for command in module.COMMANDS:
         rotbench.add_command(command)
 
@@ -32,7 +32,7 @@ class _Stderr(logging.Handler):
 
 def main(arguments: list[str] | None = None) -> int:
     """Run a command. Bad input ends in one line and a non-zero status, never in a traceback."""
-    keep_freed_memory()
+    claim_process()
     log = logging.getLogger("rotbench")
     log.handlers, log.propagate = [_Stderr()], False
     log.setLevel(logging.INFO)
@@ -51,6 +51,11 @@ def main(arguments: list[str] | None = None) -> int:
             1,
         )
     except click.Abort:
-        message, status = "interrupted; the same command goes on from here", 130
+        message, status = _interruption(arguments or sys.argv[1:]), 130
     print(f"rotbench: {printable(message)}", file=sys.stderr)
     return status
+
+
+def _interruption(arguments: list[str]) -> str:
+    resumes = arguments[:1] in (["make-dataset"], ["eval"], ["train"], ["predict"], ["demo"])
+    return "interrupted" + "; the same command goes on from here" * resumes

@@ -1,96 +1,42 @@
-"""The commands that end in a report."""
+"""The commands that measure a detector."""
 
 import json
 import math
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from rotbench.cli import options
-from rotbench.cli.options import PATH, POSITIVE, say, say_notes
-
-if TYPE_CHECKING:
-    from rotbench.report.run import Run
-
-
-def _show(run: "Run") -> None:
-    say(run)
-    say_notes(run.description.get("notes", {}))
-    say(f"Report: {Path(run.folder or '', 'report.html')}")
-
-
-def _class_map(context: click.Context, option: click.Parameter, text: str | None) -> Any:
-    if text is None:
-        return None
-    pairs = [pair.partition("=") for pair in text.split(",")]
-    if not all(name.strip() and target.strip() for name, _, target in pairs):
-        raise click.BadParameter("expected MODEL_CLASS=DATASET_CLASS, joined by commas")
-    return {name.strip(): target.strip() for name, _, target in pairs}
+from rotbench.cli.options import say, say_notes
+from rotbench.cli.report import show_run
+from rotbench.evaluation.settings import DEFAULT_MODEL, EvalSettings
+from rotbench.methods import method_usage
+from rotbench.settings import PATH, POSITIVE, DeviceSettings, OutputSettings
 
 
 @click.command("eval")
-@options.source
+@click.argument("source", type=PATH)
 @click.option(
     "--model",
     "models",
     multiple=True,
-    default=["fasterrcnn_resnet50_fpn"],
-    help="A torchvision name, a Hugging Face id, a trained folder or py:MODULE:NAME. Repeatable.",
+    default=[DEFAULT_MODEL],
+    help="An ONNX file, a torchvision name, a Hugging Face id, a trained folder or "
+    "py:MODULE:NAME. Repeatable.",
 )
 @click.option(
     "--method",
     "methods",
-    help="Any of vanilla, ttaN, oursN, oursN@R, oursN+ttaM and steer, joined by commas.  "
+    help=f"Any of these, joined by commas: {method_usage()}.  "
     "[default: a trained folder's own, else vanilla,tta4]",
 )
-@options.angles("0:360:15")
-@options.rotation(boxes=None)
-@options.network
-@options.resize_canvas
-@options.test_time
-@click.option(
-    "--class-map", callback=_class_map, help="MODEL_CLASS=DATASET_CLASS, joined by commas."
-)
-@options.bin_width
-@click.option("--tune", is_flag=True, help="First train the missing heads on the training split.")
-@click.option("--epochs", type=POSITIVE, help="For --tune.")
-@click.option("--out", type=PATH, help="[default: runs/eval-HASH]")
-def evaluate(
-    source: Path,
-    split: str | None,
-    images: Path | None,
-    limit: int | None,
-    seed: int,
-    models: tuple[str, ...],
-    methods: str | None,
-    angles: str,
-    weights: Path | None,
-    tune: bool,
-    epochs: int | None,
-    **settings: Any,
-) -> None:
+@options.of(EvalSettings)
+def evaluate(source: Path, models: tuple[str, ...], methods: str | None, **given: Any) -> None:
     """Measure accuracy at each angle, and write a report."""
-    from rotbench.datasets import load_dataset
-    from rotbench.evaluation.rows import check_methods
-    from rotbench.geometry import AngleSet
     from rotbench.jobs.evaluate import evaluate
-    from rotbench.models import load_detectors
 
-    angle_set = AngleSet.parse(angles, seed)
-    check_methods(methods)
-    dataset = load_dataset(source, split, images=images, limit=limit)
-    dataset.check_images()
-    if tune:
-        from rotbench.datasets.load import TRAINING_SPLITS
-        from rotbench.jobs.tune import tune_and_evaluate
-
-        training = load_dataset(source, images=images, limit=limit, prefer=TRAINING_SPLITS)
-        settings |= {"weights": weights, "epochs": epochs}
-        _show(tune_and_evaluate(training, dataset, models, methods, angle_set, **settings))
-    else:
-        detectors = load_detectors(models, weights, settings["device"])
-        _show(evaluate(dataset, detectors, methods, angle_set, **settings))
+    show_run(evaluate(source, list(models), methods, **given))
 
 
 @click.command()
@@ -132,25 +78,16 @@ def score(
 
 
 @click.command()
-@click.argument("run_dirs", nargs=-1, required=True, type=PATH)
-@click.option("--out", type=PATH, default="runs/report")
-def report(run_dirs: tuple[Path, ...], out: Path) -> None:
-    """Compare finished runs in one report."""
-    from rotbench.jobs.compare import compare
-
-    _show(compare(run_dirs, out))
-
-
-@click.command()
 @click.option("--scenes", type=click.IntRange(8, 10_000), default=240, help="Scenes to train on.")
 @click.option("--epochs", type=POSITIVE, default=14)
-@options.device
+@options.of(DeviceSettings)
 @click.option("--out", type=PATH, default="runs/demo")
-def demo(**settings: Any) -> None:
+@options.of(OutputSettings)
+def demo(overwrite: bool | None, **settings: Any) -> None:
     """Run the whole story on generated scenes, with no dataset."""
     from rotbench.jobs.demo import demo
 
-    _show(demo(**settings))
+    show_run(demo(overwrite=bool(overwrite), **settings))
 
 
-COMMANDS = (evaluate, score, report, demo)
+COMMANDS = (evaluate, score, demo)

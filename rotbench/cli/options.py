@@ -1,17 +1,24 @@
 """Options that several commands share. Nothing heavy is imported, so that `--help` is instant."""
 
 from collections.abc import Callable, Mapping
-from pathlib import Path
+from dataclasses import fields
 from typing import Any
 
 import click
 
 from rotbench.errors import printable
-
-PATH = click.Path(path_type=Path)
-FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
-POSITIVE = click.IntRange(min=1)
-BOX_RULE = click.Choice(["auto", "mask", "ellipse", "corners"])
+from rotbench.settings import (
+    ANGLES_HELP,
+    BOX_RULE,
+    BOXES_HELP,
+    CANVAS,
+    CANVAS_HELP,
+    PATH,
+    POSITIVE,
+    Settings,
+    SourceSettings,
+    flag_of,
+)
 
 Decorator = Callable[[Any], Any]
 
@@ -25,44 +32,45 @@ def together(*decorators: Decorator) -> Decorator:
     return apply
 
 
+def of(settings: type[Settings], *names: str) -> Decorator:
+    """An option for each of these fields, or for every field that has help.
+
+    An option that is not given comes as None, so that the default stays the field's alone.
+    """
+    decorators = []
+    for field in fields(settings):
+        if not field.metadata.get("help") or (names and field.name not in names):
+            continue
+        flag, text = flag_of(field), field.metadata["help"]
+        options = {"type": field.metadata["kind"], "default": None} | field.metadata["cli"]
+        options.pop("flag", None)
+        if isinstance(field.default, bool):
+            flag += f"/--no-{flag[2:]}" if field.default else ""
+            options["is_flag"] = True
+        elif field.default not in (None, ()):
+            text += f"  [default: {field.default}]"
+        decorators.append(click.option(flag, field.name, help=text, **options))
+    return together(*decorators)
+
+
 source = together(
     click.argument("source", type=PATH),
-    click.option(
-        "--split", help="Such as val or train2017.  [default: val, else test; for train, train]"
-    ),
-    click.option("--images", type=PATH, help="The image folder, if it is not beside the labels."),
-    click.option("--limit", type=POSITIVE, metavar="N", help="Use only the first N images."),
+    of(SourceSettings),
     click.option("--seed", type=click.IntRange(min=0), default=0, help="Seeds all that is random."),
 )
 
 
 def angles(default: str) -> Decorator:
-    return click.option("--angles", default=default, help="random, 0,30,-45 or START:STOP:STEP.")
+    return click.option("--angles", default=default, help=ANGLES_HELP)
 
 
-def rotation(boxes: str | None = "auto") -> Decorator:
+def rotation() -> Decorator:
     return together(
-        click.option(
-            "--boxes", type=BOX_RULE, default=boxes, help="How rotated objects are boxed."
-        ),
-        click.option("--canvas", type=click.Choice(["expand", "crop", "disc"]), default="expand"),
+        click.option("--boxes", type=BOX_RULE, default="auto", help=BOXES_HELP),
+        click.option("--canvas", type=CANVAS, default="expand", help=CANVAS_HELP),
     )
 
 
-device = click.option("--device", help="Such as cpu or cuda:1.  [default: the best one present]")
-network = together(
-    click.option("--weights", type=FILE, help="A state dict for a torchvision model."),
-    click.option(
-        "--size",
-        type=click.IntRange(16, 8192),
-        metavar="PX",
-        help="The unrotated image's long side.  [default: the model's own rule]",
-    ),
-    device,
-)
-resize_canvas = click.option(
-    "--resize-canvas", is_flag=True, help="Apply the size to the rotated canvas, as the paper does."
-)
 max_detections = click.option(
     "--max-detections", type=POSITIVE, default=100, help="For each image."
 )
@@ -72,17 +80,6 @@ bin_width = click.option(
     type=click.FloatRange(0.1, 360),
     default=15,
     help="Degrees in a group of stored random angles.",
-)
-test_time = together(
-    click.option("--tta-boxes", type=click.Choice(["ellipse", "corners"]), default="ellipse"),
-    click.option("--probe", type=FILE, help="An orientation probe from `calibrate`, for steer."),
-    max_detections,
-    click.option(
-        "--precision",
-        type=click.Choice(["float32", "bfloat16", "float16"]),
-        default="float32",
-        help="The backbone's. The shorter types are faster, and move the scores a little.",
-    ),
 )
 
 

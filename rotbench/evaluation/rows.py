@@ -1,69 +1,123 @@
 """The rows of a sweep: each model under each of its methods."""
 
+import logging
 from collections.abc import Mapping, Sequence
-from itertools import chain, count
+from dataclasses import dataclass, replace
+from itertools import count
 from typing import Any
 
-from rotbench import acf
 from rotbench.datasets import Dataset
 from rotbench.datasets.names import match_classes
-from rotbench.detections import Detector
+from rotbench.detector import Detector
 from rotbench.errors import RotbenchError, some
-from rotbench.methods.robust import Robust
-from rotbench.methods.spec import MethodSpec
+from rotbench.evaluation.settings import EvalSettings
+from rotbench.geometry import Size
+from rotbench.methods import listed_methods
+from rotbench.methods.method import Method, Unsuited
+from rotbench.methods.robust import RobustDetector, method_for, refuse_unused
+
+log = logging.getLogger(__name__)
 
 DEFAULT_METHODS = ("vanilla", "tta4")
-Methods = str | Sequence[str] | None
 
 
-def method_names(methods: Methods) -> list[str]:
-    names = methods.split(",") if isinstance(methods, str) else methods or []
-    return list(dict.fromkeys(name.strip() for name in names))
+@dataclass(frozen=True)
+class Row:
+    """One line of the report."""
+
+    model: str
+    detector: Detector
+    method: Method
+    size: int | None = None
+    """The long side, in pixels, to which images are scaled in place of the detector's own rule."""
+    fills_input: bool = False
+    """Whether each view is fitted to a fixed input by itself, and so has a scale of its own."""
+
+    def scale(self, size: Size) -> float:
+        if self.size:
+            return self.size / max(size)
+        if self.fills_input:
+            return self.detector.scale(size)
+        return self.detector.scale_at_any_angle(size)
+
+    @property
+    def is_identified(self) -> bool:
+        """Whether its fingerprints vouch for a stored result."""
+        return bool(self.detector.fingerprint and self.method.fingerprint)
 
 
-def check_methods(methods: Methods) -> None:
-    """Find a mistyped method before any model is loaded."""
-    for name in method_names(methods):
-        if name not in acf.METHODS:
-            MethodSpec.parse(name)
+def make_rows(
+    entries: Sequence[tuple[Detector, Any]], methods: Any, settings: EvalSettings, boxes: str
+) -> list[Row]:
+    """`entries` are detectors with their own methods, or None for those in `methods` that suit.
 
-
-def make_rows(entries: Sequence[tuple[Detector, Methods]], **options: Any) -> list[Robust]:
-    rows: list[Robust] = []
-    kinds = {detector.own_methods for detector, _ in entries}
-    for detector, methods in entries:
-        names = method_names(methods or detector.trained_for or DEFAULT_METHODS)
-        if len(kinds) > 1:
-            # With ACF beside a network, each takes the methods that are meant for it.
-            is_acf = bool(detector.own_methods)
-            names = [name for name in names if (name in acf.METHODS) == is_acf] or names
-        own = [Robust(detector, name, **options) for name in names]
-        taken = {(row.name.casefold(), row.method_name) for row in rows}
-        suffixes = chain([""], (f"-{number}" for number in count(2)))
-        name = next(
-            name
-            for name in (detector.name + suffix for suffix in suffixes)
-            if all((name.casefold(), row.method_name) not in taken for row in own)
-        )
-        for row in own:
-            row.name = name
-        rows += own
+    `boxes` is the labels' box rule.
+    """
+    rows: list[Row] = []
+    refusals: dict[int, list[Unsuited]] = {}
+    shared = listed_methods(methods)
+    for detector, own_methods in entries:
+        size, wanted = settings.size, listed_methods(own_methods) or shared
+        if isinstance(detector, RobustDetector):
+            if own_methods or (len(entries) == 1 and shared not in ([], ["vanilla"])):
+                raise RotbenchError(
+                    f"{detector.name} already has the method {detector.method.name}"
+                )
+            size, wanted, detector = size or detector.size, [detector.method], detector.detector
+        if not wanted:
+            wanted = [detector.training.method] if detector.training else list(DEFAULT_METHODS)
+        own = []
+        for place, name in enumerate(wanted):
+            method = method_for(detector, name, settings, boxes)
+            try:
+                checked = method.check(detector)
+            except Unsuited as refusal:
+                refusals.setdefault(place, []).append(refusal)
+                is_last_hope = len(refusals[place]) == len(entries) or (
+                    not own and place == len(wanted) - 1
+                )
+                if wanted is not shared or is_last_hope:
+                    raise
+            else:
+                own.append(Row(detector.name, checked, method, size, settings.resize_canvas))
+        rows += _named_apart(own, rows)
+    for refusal in (refusal for group in refusals.values() for refusal in group):
+        log.info("Left out: %s", refusal)
+    refuse_unused(settings, [row.method for row in rows])
+    if settings.names and len(settings.names) != len(rows):
+        raise RotbenchError(f"--name: expected one for each of the {len(rows)} rows")
     return rows
 
 
+def _named_apart(own: list[Row], earlier: list[Row]) -> list[Row]:
+    """One model's rows, with a number after its name if an earlier row would look the same."""
+    methods = [row.method.name for row in own]
+    if len(set(methods)) < len(methods):
+        raise RotbenchError(f"two methods have one name, in {some(methods, 20)}; set their `name`")
+    taken = {row.model.casefold() for row in earlier if row.method.name in methods}
+    name = own[0].model
+    for number in count(2):
+        if name.casefold() not in taken:
+            break
+        name = f"{own[0].model}-{number}"
+    return [replace(row, model=name) for row in own]
+
+
 def check_classes(
-    rows: Sequence[Robust], dataset: Dataset, class_map: Mapping[str, str] | None
+    rows: Sequence[Row], dataset: Dataset, class_map: Mapping[str, str] | None
 ) -> list[str]:
     """Name the dataset's classes that a model lacks. It is an error to lack them all."""
     wanted, warnings = dataset.used_names(), []
-    for name, classes in {row.name: row.classes for row in rows}.items():
+    for row in rows:
+        classes = row.detector.classes
         matched = set(match_classes(classes or (), dataset.names, class_map).values())
         lacking = [name for name in wanted if name not in matched] if classes else []
         if classes and lacking == wanted:
             raise RotbenchError(
-                f"no class of {name} ({some(classes)}) matches the dataset's ({some(wanted)}); "
-                f"pair them with --class-map, or fit a head with --tune or `rotbench train`"
+                f"no class of {row.model} ({some(classes)}) matches the dataset's "
+                f"({some(wanted)}); pair them with --class-map, or fit a head with --tune or "
+                f"`rotbench train`"
             )
         if lacking:
-            warnings.append(f"{name} lacks these classes, which score 0: {some(lacking, 20)}.")
-    return warnings
+            warnings.append(f"{row.model} lacks these classes, which score 0: {some(lacking, 20)}.")
+    return list(dict.fromkeys(warnings))

@@ -15,7 +15,7 @@ from rotbench.metrics.curves import RANDOM, Angle, Curve, Scorer, stored_groups,
 
 
 @dataclass(frozen=True)
-class Slice:
+class AngleSlice:
     """The ground truth at one angle, and each row's detections on it."""
 
     angle: Angle
@@ -39,13 +39,17 @@ class Scoreboard:
         for number, row in enumerate(rows):
             own = costs[:, number]
             errors = np.abs(signed(own[..., ESTIMATED_ANGLE] - true_angles))
-            curve = self._scorer.curve(row.name, row.method_name, np.ravel(true_angles).tolist())
+            curve = self._scorer.curve(row.model, row.method.name, np.ravel(true_angles).tolist())
             curve.passes, curve.seconds = own[..., [PASSES, SECONDS]].mean(axis=(0, 1)).tolist()
             curve.angle_errors = errors[np.isfinite(errors)].round(2).tolist()
             self.curves.append(curve)
-            if own[..., UNMATCHED].any() and row.classes is None and not self._matched(number):
+            if (
+                own[..., UNMATCHED].any()
+                and row.detector.classes is None
+                and not self._matched(number)
+            ):
                 raise RotbenchError(
-                    f"{row.name}: none of the classes that it found is in the dataset; "
+                    f"{row.model}: none of the classes that it found is in the dataset; "
                     f"pair them with --class-map"
                 )
 
@@ -53,7 +57,7 @@ class Scoreboard:
         first, last = number * self._places, (number + 1) * self._places
         return any(result.starts[last] > result.starts[first] for result in self.results)
 
-    def score(self) -> Iterator[Slice]:
+    def score(self) -> Iterator[AngleSlice]:
         """Add a point to every curve for each angle in turn, and hand over what it was made of."""
         for place, angle, indices, truth in self._truths():
             detections = [
@@ -65,7 +69,7 @@ class Scoreboard:
             ]
             for curve, found in zip(self.curves, detections, strict=True):
                 curve.points.append(self._scorer.point(angle, truth, found))
-            yield Slice(angle, truth, indices, detections)
+            yield AngleSlice(angle, truth, indices, detections)
 
     def _truths(self) -> Iterator[tuple[int, Angle, list[int], Dataset]]:
         dataset, staging = self.sweep.dataset, self.sweep.staging

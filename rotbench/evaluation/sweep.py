@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from operator import attrgetter
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from safetensors.numpy import load_file, save
@@ -13,41 +14,47 @@ from safetensors.numpy import load_file, save
 from rotbench.datasets import Dataset
 from rotbench.datasets.names import match_classes
 from rotbench.detections import Detections
+from rotbench.evaluation.rows import Row
 from rotbench.evaluation.staging import Staging
 from rotbench.geometry import normalise
-from rotbench.methods.robust import Robust
-from rotbench.methods.scene import Scene, Shot
+from rotbench.methods.scaled_image import ScaledImage
+from rotbench.methods.view_cache import ViewCache
 from rotbench.methods.views import Views
-from rotbench.models.runtimes.callables import CallableDetector
-from rotbench.system.files import write_bytes
+from rotbench.system.files import file_stamp, fingerprint, write_bytes
 from rotbench.system.processes import my_share, progress
 from rotbench.system.threads import prefetched
 
-# Columns of what is kept for each shot, which is one row of the sweep at one angle.
+# Columns of the costs that are kept for each trial, which is one row of the sweep at one angle.
 PASSES, SECONDS, ESTIMATED_ANGLE, UNMATCHED = range(4)
 
 
+class _Trial(NamedTuple):
+    row: int
+    place: int
+    """Of its angle, among the image's."""
+    quarter_turn: int
+
+
 @dataclass(frozen=True)
-class _Setup:
-    """One resampling of an image, and the rows and quarter turns that it serves."""
+class _Resampling:
+    """An image at one angle and scale, and the trials that it serves."""
 
     index: int
-    views: Views
-    shots: list[tuple[int, int, int]]
-    """Row, place among the image's angles, and quarter turn."""
+    image: ScaledImage
+    trials: list[_Trial]
 
 
 @dataclass(frozen=True)
 class ImageResult:
-    """Everything found in one image, packed, for shots numbered row by row."""
+    """Everything found in one image, packed, for trials numbered row by row."""
 
     found: np.ndarray
     """Box, score and class index."""
     starts: np.ndarray
     costs: np.ndarray
 
-    def detections(self, shot: int, names: np.ndarray) -> Detections:
-        rows = self.found[self.starts[shot] : self.starts[shot + 1]]
+    def detections(self, trial: int, names: np.ndarray) -> Detections:
+        rows = self.found[self.starts[trial] : self.starts[trial + 1]]
         return Detections(rows[:, :4], rows[:, 4], names[rows[:, 5].astype(int)])
 
 
@@ -57,7 +64,7 @@ class Sweep:
     def __init__(
         self,
         dataset: Dataset,
-        rows: Sequence[Robust],
+        rows: Sequence[Row],
         staging: Staging,
         folder: Path,
         class_map: Mapping[str, str] | None = None,
@@ -70,65 +77,70 @@ class Sweep:
     def run(self) -> None:
         """Do this process's share of the images that are not done."""
         mine = my_share(range(len(self.dataset.samples)))
-        done = [index for index in mine if self._path(index).exists()]
-        if done and not self._still_holds(done):
-            done = []
-        todo = sorted(set(mine) - set(done))
-        for index in todo:
-            self._path(index).unlink(missing_ok=True)
-        setups = prefetched(setup for index in todo for setup in self._setups(index))
-        for index, group in progress(groupby(setups, attrgetter("index")), len(todo), "eval"):
+        todo = [index for index in mine if not self._path(index).exists()]
+        resamplings = prefetched(one for index in todo for one in self._resamplings(index))
+        for index, group in progress(groupby(resamplings, attrgetter("index")), len(todo), "eval"):
             write_bytes(self._path(index), save(vars(self._compute(group))))
 
-    def _compute(self, setups: Iterable[_Setup]) -> ImageResult:
-        shots = dict(result for setup in setups for result in self._shoot(setup))
-        found, costs = zip(*(shots[key] for key in sorted(shots)), strict=True)
-        return ImageResult(np.concatenate(found), np.cumsum([0, *map(len, found)]), np.array(costs))
-
-    def _still_holds(self, done: list[int]) -> bool:
-        """A callable's weights cannot be hashed, so its fullest stored result is tried again."""
-        if not any(isinstance(row.detector, CallableDetector) for row in self.rows):
+    def stored_work_holds(self) -> bool:
+        """Without fingerprints, the fullest stored result is computed again and compared."""
+        done = [index for index in range(len(self.dataset.samples)) if self._path(index).exists()]
+        if not done or all(row.is_identified for row in self.rows):
             return True
         index = max(done, key=lambda index: self._path(index).stat().st_size)
-        then, now = load_file(self._path(index))["found"], self._compute(self._setups(index)).found
+        then = load_file(self._path(index))["found"]
+        now = self._compute(self._resamplings(index)).found
         return then.shape == now.shape and np.allclose(then, now, atol=1e-4)
+
+    def discard_stored_work(self) -> None:
+        for path in self.folder.rglob("*.safetensors"):
+            path.unlink()
 
     def results(self) -> list[ImageResult]:
         return [ImageResult(**load_file(self._path(i))) for i in range(len(self.dataset.samples))]
 
     def _path(self, index: int) -> Path:
-        return self.folder / f"{index}.safetensors"
+        """Named by the image file's stamp too, so that only a replaced image is done again."""
+        stamp = fingerprint(file_stamp(self.dataset.samples[index].path))
+        return self.folder / f"{index}-{stamp}.safetensors"
 
-    def _setups(self, index: int) -> Iterator[_Setup]:
+    def _resamplings(self, index: int) -> Iterator[_Resampling]:
         sample = self.dataset.samples[index]
-        plan = defaultdict(list)
+        trials = defaultdict(list)
         for place, angle in enumerate(map(normalise, self.staging.angles_of(sample))):
             # On `crop` a quarter turn cuts off other pixels, so there every angle stands alone.
             base = angle if self.staging.canvas == "crop" else normalise(angle % 90)
             size = self.staging.scaled_by(sample, self.staging.rotation(sample, angle))
             for number, row in enumerate(self.rows):
-                plan[base, row.scale(size)].append((number, place, round(angle - base)))
+                trials[base, row.scale(size)].append(_Trial(number, place, round(angle - base)))
         pixels = sample.read()
-        for (base, scale), shots in plan.items():
+        for (base, scale), served in trials.items():
             turned = self.staging.rotation(sample, base).image(pixels)
-            yield _Setup(index, Views(turned, scale), shots)
+            yield _Resampling(index, ScaledImage(turned, scale), served)
 
-    def _shoot(
-        self, setup: _Setup
-    ) -> Iterator[tuple[tuple[int, int], tuple[np.ndarray, list[float]]]]:
-        scene = Scene(setup.views)
-        shots = {
-            (number, place): (self.rows[number], Shot(scene, self.rows[number].detector, turn))
-            for number, place, turn in setup.shots
-        }
-        scene.run(request for row, shot in shots.values() for request in row.method.plan(shot))
-        for key, (row, shot) in shots.items():
-            outcome = row.method.run(shot)
-            found = outcome.detections.best(row.detector.max_detections)
-            labels = np.array([self._label(name) for name in found.class_names.tolist()])
-            packed = np.column_stack([found.xyxy, found.scores, labels]).astype(np.float32)
-            angle = np.nan if outcome.angle is None else outcome.angle
-            yield key, (packed[labels >= 0], [shot.passes, shot.seconds, angle, (labels < 0).sum()])
+    def _compute(self, resamplings: Iterable[_Resampling]) -> ImageResult:
+        outcomes = {}
+        for resampling in resamplings:
+            cache, requests = ViewCache(resampling.image), []
+            views = {
+                trial: Views(cache, self.rows[trial.row].detector, trial.quarter_turn)
+                for trial in resampling.trials
+            }
+            for trial, own in views.items():
+                requests += self.rows[trial.row].method.requests(own)
+            cache.detect(requests)
+            for trial, own in views.items():
+                outcomes[trial] = self._run_trial(self.rows[trial.row], own)
+        found, costs = zip(*(outcomes[trial] for trial in sorted(outcomes)), strict=True)
+        return ImageResult(np.concatenate(found), np.cumsum([0, *map(len, found)]), np.array(costs))
+
+    def _run_trial(self, row: Row, views: Views) -> tuple[np.ndarray, list[float]]:
+        result = row.method.result(views)
+        found = result.detections
+        labels = np.array([self._label(name) for name in found.class_names.tolist()])
+        packed = np.column_stack([found.xyxy, found.scores, labels]).astype(np.float32)
+        angle = np.nan if result.angle is None else result.angle
+        return packed[labels >= 0], [views.passes, views.seconds, angle, (labels < 0).sum()]
 
     def _label(self, name: str) -> int:
         """The dataset's index for a model's class name, or -1."""

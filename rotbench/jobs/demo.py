@@ -7,47 +7,58 @@ from pathlib import Path
 from rotbench.datasets import load_dataset
 from rotbench.datasets.build import make_dataset
 from rotbench.datasets.scenes import SIZE, write_scenes
-from rotbench.evaluation.staging import Staging
-from rotbench.geometry import AngleSet
 from rotbench.jobs.evaluate import evaluate
 from rotbench.jobs.occupancy import write_occupancy
-from rotbench.jobs.train import Training, train
-from rotbench.models.heads import HeadShape
+from rotbench.jobs.train import Arm, Training, train
 from rotbench.report.run import Run
-from rotbench.training.plan import Arm
-from rotbench.training.recipes import Recipe
 
 log = logging.getLogger(__name__)
 
 
-def demo(out: Path, scenes: int, epochs: int, device: str | None = None) -> Run:
-    log.info("1/5 Generating scenes in %s", out / "scenes")
-    write_scenes(out / "scenes", {"train": scenes, "val": scenes // 6})
-    upright, test = (load_dataset(out / "scenes", split) for split in ("train", "val"))
+def demo(
+    out: Path, scenes: int, epochs: int, device: str | None = None, overwrite: bool = False
+) -> Run:
+    source = out / "scenes"
+    log.info("1/5 Generating scenes in %s", source)
+    write_scenes(source, {"train": scenes, "val": scenes // 6})
+    splits = [load_dataset(source, split) for split in ("train", "val")]
 
     log.info("2/5 Building the rotated set: see %s", out / "rotated" / "contact-sheet.jpg")
-    make_dataset([upright, test], out / "rotated")
+    make_dataset(splits, out / "rotated", overwrite=overwrite)
 
     log.info("3/5 Measuring box occupancy: see %s", out / "occupancy" / "occupancy.png")
-    write_occupancy(upright, "0:360:5", out / "occupancy")
+    write_occupancy(splits[0], "0:360:5", out / "occupancy")
 
     log.info("4/5 Training heads on upright scenes, and on rotated ones with and without pooling")
     training = Training(
         "fcos:resnet18",
-        recipe=Recipe(epochs=epochs, learning_rate=2e-3, mirror=False),
-        shape=HeadShape(width=64, depth=2, strides=(16, 32)),
+        epochs=epochs,
+        learning_rate=2e-3,
+        mirror=False,
+        head_width=64,
+        head_depth=2,
+        head_strides=(16, 32),
         size=max(SIZE),
         device=device,
+        overwrite=overwrite,
     )
-    arms = [
-        Arm(out / "upright", "vanilla"),
-        Arm(out / "vanilla", "vanilla"),
-        Arm(out / "ours8", "ours8"),
-    ]
-    train(upright, replace(training, staging=Staging(AngleSet.parse("0"))), arms[:1])
-    train(upright, training, arms[1:])
+    upright = Arm(out / "upright", "vanilla")
+    rotated = [Arm(out / "vanilla", "vanilla"), Arm(out / "ours8", "ours8")]
+    train(source, replace(training, angles="0"), [upright])
+    train(source, training, rotated)
 
     log.info("5/5 Sweeping the angles")
     return evaluate(
-        test, [arm.out for arm in arms], angles="0:360:30", out=out / "report", device=device
+        source,
+        [(upright.out, "vanilla,tta4"), *(arm.out for arm in rotated)],
+        angles="0:360:30",
+        names=[
+            "trained upright",
+            "trained upright + tta4",
+            "trained rotated",
+            "trained rotated + pooling",
+        ],
+        out=out / "report",
+        device=device,
+        overwrite=overwrite,
     )

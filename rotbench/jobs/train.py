@@ -1,204 +1,117 @@
 """`train`: fit one head or several, from one pass of the backbone over the views."""
 
 import logging
-import time
-from collections import defaultdict
+import math
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, replace
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any
+
+import torch
 
 from rotbench.datasets import Dataset
+from rotbench.datasets.load import TESTING_SPLITS, TRAINING_SPLITS
 from rotbench.errors import RotbenchError
 from rotbench.evaluation.staging import Staging
-from rotbench.geometry import AngleSet
-from rotbench.methods.spec import MethodSpec, Pool
-from rotbench.models.heads import HeadShape
-from rotbench.models.heads.stock import StockRcnnHead
-from rotbench.models.load import is_new_head
-from rotbench.models.runtimes import trained
+from rotbench.jobs.sources import Source
+from rotbench.models.saved import save_network
 from rotbench.models.split import SplitDetector
 from rotbench.report.plots import draw_training
 from rotbench.report.tables import write_csv
-from rotbench.system.output import is_finished, output_folder, reserve
-from rotbench.system.processes import barrier, is_leader, world_size
-from rotbench.training.cache import DEFAULT_BUDGET_GB, FeatureCache
-from rotbench.training.inputs import Inputs, Picture
-from rotbench.training.loop import Data, Diverged, Trainer
-from rotbench.training.plan import Arm, hold_out, items_of, level_copies
-from rotbench.training.recipes import Recipe, Schedule
-from rotbench.training.start import starting_detector
+from rotbench.system.output import check_replaceable, is_finished, output_folder
+from rotbench.system.processes import barrier, is_leader
+from rotbench.training.checkpoint import Progress
+from rotbench.training.holdout import Division, divide
+from rotbench.training.loop import Diverged
+from rotbench.training.settings import Arm, Training
+from rotbench.training.trainer import Trainer, trained_method_offsets
+
+__all__ = ["Arm", "Training", "train"]
 
 log = logging.getLogger(__name__)
 
 LAST_GOOD = "last-good"
-
-
-@dataclass(frozen=True)
-class Training:
-    """What the arms of one training have in common."""
-
-    model: str
-    staging: Staging = field(default_factory=lambda: Staging(AngleSet()))
-    recipe: Recipe = field(default_factory=Recipe)
-    shape: HeadShape = field(default_factory=HeadShape)
-    size: int | None = None
-    weights: Path | None = None
-    train_backbone: bool = False
-    device: str | None = None
-    cache: Path | None = None
-    cache_gb: float = DEFAULT_BUDGET_GB
+_LOG_COLUMNS = ("epoch", "loss", "val_mAP", "val_AP50", "val_AP75", "seconds")
 
 
 def train(
-    dataset: Dataset, training: Training, arms: Sequence[Arm], validation: Dataset | None = None
+    dataset: Dataset | Path | str,
+    training: Training,
+    arms: Sequence[Arm],
+    validation: Dataset | None = None,
 ) -> None:
-    """Write a trained folder for each arm. Finished ones are left alone, and others resumed."""
-    for arm in arms:
-        if arm.method == "steer":
-            raise RotbenchError("steer needs no training: it works with any model as it is")
-        MethodSpec.parse(arm.method)
-    classes = dataset.used_names()
-    if not classes:
-        raise RotbenchError(f"{dataset.source}: has no objects to train on")
-    for part in filter(None, (dataset, validation)):
+    """Write a trained folder for each arm. Finished ones are left alone, and others resumed.
+
+    The weights are chosen on `validation`, if it is given.
+    """
+    if all(len(trained_method_offsets(arm.method)) == 1 for arm in arms):
+        training.refuse(["pooling"], "no method here pools features")
+    source = Source.open(dataset, training, TRAINING_SPLITS)
+    if not source.dataset.used_names():
+        raise RotbenchError(f"{source.dataset.source}: has no objects to train on")
+    named = source.load(training.val_split) if training.val_split else validation
+    photos = divide(source.dataset, is_only_split=source.is_only_split, named=named)
+    if not photos.validation and not named and source.other_split(TESTING_SPLITS[:1]):
+        fallback = source.load(TESTING_SPLITS[0])
+        photos = divide(source.dataset, is_only_split=False, fallback=fallback)
+    stored = source.dataset.rotated or {}
+    canvas, boxes = stored.get("canvas", training.canvas), stored.get("boxes", training.boxes)
+    staging = Staging(training.angle_set, canvas, boxes or "auto", training.resize_canvas)
+    with own_random_state():
+        train_arms(make_trainer(training, staging, photos, arms), arms)
+    for note, count in (+source.dataset.notes).items():
+        log.info("note: %d %s", count, note)
+
+
+def own_random_state() -> AbstractContextManager[None]:
+    """Training seeds torch, and must leave the caller's random numbers as they were."""
+    return torch.random.fork_rng(
+        [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
+    )
+
+
+def make_trainer(
+    training: Training, staging: Staging, photos: Division, arms: Sequence[Arm]
+) -> Trainer:
+    for part in filter(None, (photos.training, photos.validation)):
         part.check_images()
-    if dataset.rotated:
-        stored = {key: dataset.rotated[key] for key in ("boxes", "canvas")}
-        training = replace(training, staging=replace(training.staging, **stored))
-    parts = (dataset, validation) if validation else hold_out(dataset)
-    items = items_of(parts[0], training.staging, dataset.notes)
-    held = items if parts[1] is parts[0] else items_of(parts[1], training.staging, dataset.notes)
-    if training.recipe.name == "default" and training.recipe.level_copies:
-        items = items + level_copies(items, training.staging)
-    data = Data(*parts, items, held)
-    job = _Job(training, data, classes, {*dataset.inputs(), Path(training.model)})
-    todo = [arm for arm in arms if not is_finished(arm.out, job.identity(arm))]
+    return Trainer(training, staging, photos, arms)
+
+
+def train_arms(trainer: Trainer, arms: Sequence[Arm]) -> None:
+    overwrite, model = trainer.training.overwrite, trainer.training.model
+    sources = trainer.photos.training.inputs()
+    sources |= {Path(model)} if isinstance(model, str | Path) else set()
+    todo = [arm for arm in arms if not is_finished(arm.out, trainer.settings_of(arm))]
+    for arm in todo:
+        check_replaceable(arm.out, "train", trainer.settings_of(arm), sources, overwrite=overwrite)
     barrier()
     if todo:
-        job.prepare(todo)
+        trainer.prepare(todo)
     for arm in todo:
-        job.run(arm)
-
-
-class _Job:
-    def __init__(
-        self, training: Training, data: Data, classes: list[str], sources: set[Path]
-    ) -> None:
-        self.training, self.data, self.classes, self.sources = training, data, classes, sources
-        self.first = first = self._start(seed=0)
-        self.schedule = Schedule.of(
-            training.recipe,
-            len(data.training_items),
-            is_new=is_new_head(training.model),
-            is_dense=not isinstance(first.head, StockRcnnHead),
-            is_transformer=first.head.is_transformer,
-            is_swin="Swin" in type(first.backbone.network).__name__,
-        )
-        self.cache = (
-            None if training.train_backbone else FeatureCache(training.cache, training.cache_gb)
-        )
-        self.settings = {
-            "start": first.name,
-            "start_weights": first.weights_hash,
-            "size": training.size,
-            "train_backbone": training.train_backbone,
-            "dataset": data.training.annotation_hash(),
-            "images": len(data.training_items),
-            **asdict(training.staging),
-            **asdict(training.recipe),
-            **asdict(self.schedule),
-        }
-        self._data_identity = data.training.identity(), data.validation.identity()
-
-    def _start(self, seed: int) -> SplitDetector:
-        options = {
-            key: getattr(self.training, key) for key in ("size", "shape", "weights", "device")
-        }
-        return starting_detector(self.training.model, self.classes, seed=seed, **options)
-
-    def _described(self, arm: Arm) -> dict[str, Any]:
-        return self.settings | {key: value for key, value in vars(arm).items() if key != "out"}
-
-    def identity(self, arm: Arm) -> object:
-        return self._described(arm), self._data_identity
-
-    def _trainer(self, arm: Arm, detector: SplitDetector) -> Trainer:
-        inputs = Inputs(detector, self.training.staging, self.cache)
-        return Trainer(arm, inputs, self.data, self.training.recipe, self.schedule)
-
-    def prepare(self, arms: list[Arm]) -> None:
-        """Say how long the training will take, and cache every feature that it will ask for."""
-        for arm in arms if is_leader() else []:
-            reserve(arm.out, "train", self.sources)
-        wanted: dict[Picture, set[Pool]] = defaultdict(set)
-        for arm in arms:
-            for item in self.data.validation_items + self.data.scaling_items:
-                wanted[Picture(item)].add(Pool(0.0, arm.pooled))
-            for epoch in range(self.schedule.epochs):
-                for picture, pool in arm.epoch(
-                    self.data.training_items, epoch, self.training.recipe.mirror
-                ):
-                    wanted[picture].add(pool)
-        trainer = self._trainer(arms[-1], self.first)
-        missing = trainer.inputs.missing(wanted) if self.cache else []
-        seconds = self._estimate(trainer, missing, len(arms))
-        log.info(
-            "Training %d head(s) for %d epochs on %d images will take about %s.",
-            *(len(arms), self.schedule.epochs, len(self.data.training_items), _duration(seconds)),
-        )
-        if missing:
-            trainer.inputs.fill(missing)
-        barrier()
-
-    def _estimate(
-        self, trainer: Trainer, missing: list[tuple[Picture, list[Pool]]], arms: int
-    ) -> float:
-        """Time one image, twice over since the first time warms up, and scale from there."""
-        inputs, picture = trainer.inputs, Picture(self.data.training_items[0])
-        pool = Pool(0.0, trainer.arm.pooled)
-        fetched, backbone_seconds, cached_share = inputs.fetch(picture, pool), 0.0, 1.0
-        if missing:
-            picture, pools = missing[-1]
-            views = inputs.views(picture)
-            list(inputs.compute(views, [Pool(0.0)]))
-            start = time.perf_counter()
-            (pool, fetched), *others = inputs.compute(views, pools)
-            backbone_seconds = time.perf_counter() - start
-            size = sum(level.nbytes for level in fetched.maps) * (1 + len(others))
-            cached_share = min(
-                1, self.training.cache_gb * 1e9 / (size * len(missing) * world_size())
-            )
-        for _ in range(2):
-            start = time.perf_counter()
-            trainer.loss([(picture, pool, fetched)] * 2).backward()
-        image_seconds = (time.perf_counter() - start) / 2 + (1 - cached_share) * backbone_seconds
-        shown = arms * self.schedule.epochs * len(self.data.training_items) / world_size()
-        return len(missing) * cached_share * backbone_seconds + shown * image_seconds
-
-    def run(self, arm: Arm) -> None:
-        detector = self._start(arm.seed)
-        known = MethodSpec.parse(detector.trained_for or "vanilla").pooled
-        trainer = self._trainer(arm, detector)
-        trainer.fit_scalings(None if is_new_head(self.training.model) else known)
-        detector.trained_for, detector.trained_boxes = arm.method, self.training.staging.boxes
-        with output_folder(arm.out, "train", self.identity(arm), self.sources) as output:
+        detector, settings = trainer.starting_detector(arm), trainer.settings_of(arm)
+        with output_folder(arm.out, "train", settings, sources, overwrite=overwrite) as output:
             try:
-                rows = trainer.run(output.scratch / "checkpoint.safetensors")
+                progress = trainer.run(arm, detector, output.scratch / "checkpoint.safetensors")
             except Diverged as error:
                 if is_leader():
-                    trained.save_trained(detector, arm.out / LAST_GOOD, self._described(arm))
+                    save_network(detector, arm.out / LAST_GOOD, settings)
                 raise Diverged(
-                    f"{error}; those weights are in {arm.out / LAST_GOOD}. Try a lower --lr"
+                    f"{error}; those weights are in {arm.out / LAST_GOOD}. "
+                    f"Try a lower --lr, with --overwrite"
                 ) from None
             if is_leader():
-                trained.save_trained(detector, output.staging, self._described(arm))
-                write_csv(output.staging / "log.csv", rows, digits=4)
-                draw_training(rows, output.staging / "loss")
-                log.info("%s: validation mAP %.1f", arm.out, rows[-1]["val_mAP"])
+                _write(output.staging, detector, settings, progress)
+                _report(arm, progress)
 
 
-def _duration(seconds: float) -> str:
-    if seconds < 90:
-        return f"{max(1, round(seconds))} s"
-    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} hours"
+def _write(folder: Path, detector: SplitDetector, settings: dict, progress: Progress) -> None:
+    save_network(detector, folder, settings | {"kept_epoch": progress.kept_epoch})
+    rows = [{column: row.get(column, math.nan) for column in _LOG_COLUMNS} for row in progress.log]
+    write_csv(folder / "log.csv", rows, digits=4)
+    draw_training(progress.log, folder / "loss")
+
+
+def _report(arm: Arm, progress: Progress) -> None:
+    if progress.kept_epoch is not None:
+        kept = f"epoch {progress.kept_epoch}" if progress.kept_epoch else "the starting weights"
+        log.info("%s: kept %s, with validation mAP %.1f", arm.out, kept, progress.kept_map)

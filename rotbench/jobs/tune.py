@@ -1,83 +1,124 @@
-"""`eval --tune`: train the heads that the methods need, then sweep."""
+"""The heads that `eval`'s methods need: tuned on the training split, and kept for later runs."""
 
+import logging
 import re
-from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+
+import numpy as np
 
 from rotbench.datasets import Dataset
+from rotbench.datasets.load import TRAINING_SPLITS
 from rotbench.datasets.names import match_classes
+from rotbench.detections import Detections
+from rotbench.detector import Detector
 from rotbench.errors import RotbenchError
-from rotbench.evaluation.rows import DEFAULT_METHODS, Methods, method_names
+from rotbench.evaluation.rows import Row
+from rotbench.evaluation.settings import EvalSettings
 from rotbench.evaluation.staging import Staging
 from rotbench.geometry import AngleSet
-from rotbench.jobs.evaluate import evaluate
-from rotbench.jobs.train import Training, train
-from rotbench.methods.spec import MethodSpec
-from rotbench.models import load_detector
-from rotbench.models.load import is_new_head, weights_of
-from rotbench.report.run import Run
+from rotbench.jobs.sources import Source
+from rotbench.settings import SourceSettings
+from rotbench.system.caches import heads_folder
 from rotbench.system.files import fingerprint
-from rotbench.system.output import reserve
-from rotbench.training.plan import Arm
-from rotbench.training.recipes import Recipe
+from rotbench.training.holdout import Division, at_most, divide, without
+from rotbench.training.settings import Arm, Training
+
+log = logging.getLogger(__name__)
+
+MOST_PHOTOS = {"cpu": 400, "accelerator": 2000}
 
 
-def tune_and_evaluate(
-    training_set: Dataset,
-    dataset: Dataset,
-    models: Sequence[str],
-    methods: Methods,
-    angles: AngleSet,
-    *,
-    weights: Path | None = None,
-    epochs: int | None = None,
-    **settings: Any,
-) -> Run:
-    """`evaluate`, with heads trained at random angles and kept in `heads/` of the output."""
-    if {s.path.resolve() for s in training_set.samples} & {
-        s.path.resolve() for s in dataset.samples
-    }:
+class Untrained(Detector):
+    """Stands for `HEAD:BACKBONE` until it has been trained."""
+
+    backbone = "to be built"
+
+    def __init__(self, model: str) -> None:
+        self.name = model
+
+    def detect(self, image: np.ndarray) -> Detections:
+        raise RotbenchError(f"{self.name} has no weights yet")
+
+
+class Tuner:
+    def __init__(self, source: Source, settings: EvalSettings, staging: Staging) -> None:
+        self.source, self.settings = source, settings
+        self.staging = replace(staging, angles=AngleSet(seed=staging.angles.seed))
+        self.folders: dict[str, Path] = {}
+        """Of the heads that the rows now use, by `MODEL/METHOD`."""
+
+    def head_for(self, row: Row) -> str | None:
+        """The method that the row's head must be tuned for, if it is not ready."""
+        detector = row.detector
+        if head := row.method.head_to_tune(detector):
+            return head
+        if not self.settings.tune or detector.backbone is None:
+            return None
+        wanted, class_map = self.source.dataset.used_names(), self.settings.class_map
+        knows_a_class = match_classes(detector.classes or (), wanted, class_map)
+        return None if knows_a_class else getattr(row.method, "head", "vanilla")
+
+    def tuned(self, rows: list[Row]) -> list[Row]:
+        """The rows, each with the head that its method needs."""
+        heads: dict[str, dict[str, Row]] = {}
+        for row in rows:
+            if head := self.head_for(row):
+                heads.setdefault(row.model, {})[head] = row
+        if not heads:
+            self.settings.refuse(("epochs", "tune_on"), "no head has to be tuned")
+            return rows
+        training_set = self._training_set(next(iter(next(iter(heads.values())))))
+        ready = {model: self._tune(own, training_set) for model, own in heads.items()}
+        return [
+            replace(row, detector=ready[row.model][head]) if (head := self.head_for(row)) else row
+            for row in rows
+        ]
+
+    def _training_set(self, head: str) -> Dataset:
+        if self.settings.tune_on is not None:
+            selection = SourceSettings(limit=self.settings.limit)
+            return Source.open(self.settings.tune_on, selection, TRAINING_SPLITS).dataset
+        if split := self.source.other_split(TRAINING_SPLITS):
+            return self.source.load(split)
+        untuned = f", or ask for {head}-untuned, which scores poorly" if head != "vanilla" else ""
         raise RotbenchError(
-            f"{dataset.source}: --tune needs a training split apart from the one scored"
+            f"{self.source.root}: {head} needs a tuned head, and there is no training split apart "
+            f"from the one scored; pass --tune-on SOURCE, or a folder from `rotbench train` as "
+            f"--model{untuned}"
         )
-    options = dataset.identity(), models, methods, angles, weights, epochs, settings
-    out = Path(settings.pop("out", None) or f"runs/eval-{fingerprint(options)[:8]}")
-    reserve(out, "eval", dataset.inputs())
-    device, entries = settings.get("device"), []
-    for model, own_weights in zip(models, weights_of(models, weights), strict=True):
-        stock = (
-            None if is_new_head(model) else load_detector(model, weights=own_weights, device=device)
+
+    def _photos(self, dataset: Dataset, device: str) -> Division:
+        """A bounded choice of photos, none of which is a copy of one that is scored."""
+        chosen = at_most(dataset, MOST_PHOTOS["cpu" if device == "cpu" else "accelerator"])
+        apart = without(chosen, self.source.dataset)
+        if copies := len(chosen.samples) - len(apart.samples):
+            log.info("%d training images are copies of scored ones, and are left out.", copies)
+        if not apart.used_names():
+            raise RotbenchError(f"{dataset.source}: has no objects apart from the scored ones")
+        return divide(apart, is_only_split=False)
+
+    def _tune(self, rows: dict[str, Row], dataset: Dataset) -> dict[str, Detector]:
+        """One model's heads, by method. Those that an earlier run tuned are only loaded."""
+        from rotbench.jobs.train import make_trainer, own_random_state, train_arms
+        from rotbench.models.devices import choose_device
+
+        [row, *_], settings = rows.values(), self.settings
+        device = str(choose_device(settings.device or row.detector.device))
+        model = row.detector.name if isinstance(row.detector, Untrained) else row.detector
+        training = Training(
+            model, size=row.size, device=device, epochs=settings.epochs, overwrite=True
         )
-        knows_a_class = stock and match_classes(
-            stock.classes or (), dataset.used_names(), settings.get("class_map")
-        )
-        name = stock.name if stock else model
-        by_head: dict[str | None, list[str]] = {}
-        for method in method_names(methods or DEFAULT_METHODS):
-            spec = MethodSpec.parse(method)
-            is_ready = stock and knows_a_class and not spec.is_untuned_for(stock.trained_for)
-            head = spec.pooling_name if spec.pools else "vanilla"
-            by_head.setdefault(None if is_ready else head, []).append(method)
-        folder = out / "heads" / re.sub(r"[^\w.-]+", "-", name)
-        arms = [Arm(folder / head, head, seed=angles.seed) for head in by_head if head]
-        if arms:
-            boxes = settings.get("boxes") or (stock and stock.trained_boxes) or "auto"
-            staging = Staging(
-                AngleSet(seed=angles.seed),
-                settings.get("canvas", "expand"),
-                boxes,
-                settings.get("resize_canvas", False),
-            )
-            recipe, size = Recipe(epochs=epochs), settings.get("size")
-            train(
-                training_set,
-                Training(model, staging, recipe, size=size, weights=own_weights, device=device),
-                arms,
-            )
-        for own_head, own_methods in by_head.items():
-            detector = load_detector(folder / own_head, device=device) if own_head else stock
-            assert detector
-            detector.name = name
-            entries.append((detector, own_methods))
-    return evaluate(dataset, entries, angles=angles, out=out, **settings)
+        staging = self.staging
+        if dataset.rotated:
+            staging = replace(staging, **{key: dataset.rotated[key] for key in ("canvas", "boxes")})
+        arms = [Arm(method=head, seed=staging.angles.seed) for head in rows]
+        name = re.sub(r"[^\w.-]+", "-", row.model).strip(".-")
+        with own_random_state():
+            trainer = make_trainer(training, staging, self._photos(dataset, device), arms)
+            for place, arm in enumerate(arms):
+                key = fingerprint(trainer.settings_of(arm))[:12]
+                arms[place] = replace(arm, out=heads_folder() / f"{name}-{arm.method}-{key}")
+            train_arms(trainer, arms)
+            self.folders |= {f"{name}/{arm.method}": arm.out for arm in arms}
+            return {arm.method: trainer.trained_detector(arm) for arm in arms}

@@ -1,57 +1,40 @@
 """A detector and a method, joined into a detector."""
 
-from pathlib import Path
+import math
+from collections.abc import Iterable
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from rotbench import acf
-from rotbench.detections import Detections, Detector
+from rotbench.detections import Detections
+from rotbench.detector import Detector
 from rotbench.errors import RotbenchError
 from rotbench.geometry import Size
 from rotbench.geometry.rotation import size_of
 from rotbench.images import check_rgb
-from rotbench.methods.base import FixedViews, Method, Outcome
-from rotbench.methods.scene import Scene, Shot
-from rotbench.methods.spec import MethodSpec
+from rotbench.methods import make_method
+from rotbench.methods.method import Method, MethodOptions, Result
+from rotbench.methods.scaled_image import ScaledImage
+from rotbench.methods.settings import MethodSettings
+from rotbench.methods.view_cache import ViewCache
 from rotbench.methods.views import Views
-from rotbench.models import as_detector
+from rotbench.models import load_detector
+from rotbench.system.files import fingerprint
 
 
-class Robust(Detector):
-    """`detector` under the method called `method_name`, which says so if its head is untuned."""
+class RobustDetector(Detector):
+    """`detector` under `method`, at a long side of `size` pixels or else at its own scale."""
 
-    def __init__(
-        self,
-        detector: Detector,
-        method: str,
-        *,
-        size: int | None = None,
-        tta_boxes: str = "ellipse",
-        boxes: str | None = None,
-        probe: Path | None = None,
-    ) -> None:
-        self.method_name, self.size, self.is_untuned = method, size, False
-        is_own = bool(detector.own_methods) or method in acf.METHODS
-        if is_own:
-            detector = detector.variant(method, boxes or detector.trained_boxes)
-        self.spec = MethodSpec.parse("vanilla" if is_own else method)
-        if self.spec.pools and not detector.can_pool:
-            raise RotbenchError(
-                f"{detector.name} cannot be pooled: {method} needs a backbone's feature maps, "
-                f"which it does not expose; use vanilla, ttaN or steer"
-            )
-        if self.spec.is_untuned_for(detector.trained_for):
-            pooling = self.spec.pooling_name
-            self.method_name, self.is_untuned = method.replace(pooling, f"{pooling}-untuned"), True
-        trained = MethodSpec.parse(detector.trained_for or "vanilla")
-        self.lacks_its_pooling = trained.pools and not self.spec.pools
-        self.detector, self.name, self.classes = detector, detector.name, detector.classes
-        self.method: Method = FixedViews(self.spec, tta_boxes)
-        if method == "steer":
-            from rotbench.methods.steer import Steer
+    def __init__(self, detector: Detector, method: Method, size: int | None = None) -> None:
+        self.detector, self.method, self.size = method.check(detector), method, size
+        self.name, self.classes, self.device = detector.name, detector.classes, detector.device
 
-            self.method = Steer(probe, detector.device, tta_boxes)
+    @property
+    def fingerprint(self) -> str | None:  # type: ignore[override]
+        parts = self.detector.fingerprint, self.method.fingerprint
+        limit = self.detector.max_detections
+        return fingerprint(parts, self.size, limit) if all(parts) else None
 
     def scale(self, size: Size) -> float:
         return self.size / max(size) if self.size else self.detector.scale(size)
@@ -60,39 +43,65 @@ class Robust(Detector):
         return self.run(image, scale=1.0).detections
 
     def __call__(self, image: np.ndarray, angle: float | None = None) -> Detections:
-        """Detect in an RGB image. Steer takes its roll, `angle`, if that is known."""
+        """Detect in an RGB `uint8` image. Steer takes its roll in degrees, if that is known."""
         return self.run(image, angle).detections
 
-    def run(self, image: Any, angle: float | None = None, scale: float | None = None) -> Outcome:
+    def run(self, image: Any, angle: float | None = None, scale: float | None = None) -> Result:
+        """The detections, and the roll that the method estimated."""
         image = np.ascontiguousarray(image)
         check_rgb(image)
-        scene = Scene(Views(image, scale or self.scale(size_of(image))))
-        shot = Shot(scene, self.detector, known_angle=angle)
-        scene.run(self.method.plan(shot))
-        outcome = self.method.run(shot)
-        return Outcome(outcome.detections.best(self.detector.max_detections), outcome.angle)
+        if angle is not None:
+            self.check_takes_angle()
+            if not (isinstance(angle, Real) and math.isfinite(angle)):
+                raise RotbenchError(f"angle: expected a number of degrees, got {angle!r}")
+        cache = ViewCache(ScaledImage(image, scale or self.scale(size_of(image))))
+        views = Views(cache, self.detector, known_angle=angle)
+        cache.detect(self.method.requests(views))
+        return self.method.result(views)
+
+    def check_takes_angle(self) -> None:
+        if "angle" not in self.method.uses:
+            raise RotbenchError(
+                f"--angle is for --method steer; {self.method.name} has no use for it"
+            )
 
 
-def robust(
-    model: Any,
-    method: str | None = None,
-    *,
-    size: int | None = None,
-    device: str | None = None,
-    precision: str = "float32",
-    max_detections: int | None = None,
-    tta_boxes: str = "ellipse",
-    probe: Path | None = None,
-) -> Robust:
-    """Make a model robust to rotation: by the method it was trained for, or else by `steer`."""
-    detector = as_detector(model, device)
-    detector = detector.configured(max_detections or detector.max_detections, precision)
-    method = method or detector.trained_for or "steer"
-    result = Robust(detector, method, size=size, tta_boxes=tta_boxes, probe=probe)
-    if result.is_untuned:
-        pooling = result.spec.pooling_name
+def robust(model: Any, method: Any = None, **options: Any) -> RobustDetector:
+    """Make a model robust to rotation: by the method it was trained for, or else by `steer`.
+
+    `model` is whatever `load_detector` takes, and `method` a name or a `Method`. The options are
+    the fields of `MethodSettings`: `size`, `device`, `precision`, `weights`, `max_detections`,
+    `tta_boxes` and `probe`.
+    """
+    return make_robust(model, method, MethodSettings.of("robust", **options))
+
+
+def make_robust(model: Any, method: Any, settings: MethodSettings) -> RobustDetector:
+    detector = load_detector(model, weights=settings.weights, device=settings.device)
+    detector = detector.configured(settings.max_detections, settings.precision)
+    if method is None:
+        method = detector.training.method if detector.training else "steer"
+    method = method_for(detector, method, settings)
+    refuse_unused(settings, [method])
+    result = RobustDetector(detector, method, settings.size)
+    if head := method.head_to_tune(detector):
         raise RotbenchError(
-            f"{detector.name} was not trained for {pooling}, and pooling would ruin it: use steer, "
-            f"or run `rotbench train SOURCE --model MODEL --method {pooling} --out DIR`"
+            f"{detector.name} was not trained for {method.name}: use steer, "
+            f"or run `rotbench train SOURCE --model MODEL --method {head} --out DIR`"
         )
     return result
+
+
+def method_for(
+    detector: Detector, method: Any, settings: MethodSettings, label_boxes: str | None = None
+) -> Method:
+    device = settings.device or detector.device
+    return make_method(
+        method, MethodOptions(settings.tta_boxes, settings.probe, device, label_boxes)
+    )
+
+
+def refuse_unused(settings: MethodSettings, methods: Iterable[Method]) -> None:
+    uses = {method.name: method.uses for method in methods}
+    unused = {"probe", "tta_boxes"}.difference(*uses.values())
+    settings.refuse(unused, f"it is not used by {', '.join(uses)}")

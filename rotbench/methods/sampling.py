@@ -6,21 +6,22 @@ from torch import Tensor
 from torch.nn import functional
 
 from rotbench.geometry import Rotation, Size, normalise
-from rotbench.methods.views import Views
+from rotbench.methods.scaled_image import ScaledImage
 from rotbench.models.fast.bilinear import sample, taps
 from rotbench.models.split import Backbone, Level, Maps
 
 
-class DeviceViews:
-    """The pixels of `Views`, to within a level, from one copy of the image on the device."""
+class DeviceImage:
+    """The turns of a `ScaledImage`, to within a level, from one copy of it on the device."""
 
-    def __init__(self, views: Views, device: torch.device) -> None:
-        self.views, self._first_quadrant = views, {0.0: torch.tensor(views.pixels).to(device)}
+    def __init__(self, image: ScaledImage, device: torch.device) -> None:
+        self.rotation = image.rotation
+        self._first_quadrant = {0.0: torch.tensor(image.pixels).to(device)}
 
-    def image(self, angle: float) -> Tensor:
+    def pixels_at(self, angle: float) -> Tensor:
         rest = normalise(angle % 90)
         if rest not in self._first_quadrant:
-            self._first_quadrant[rest] = self._turned(self.views.rotation(rest))
+            self._first_quadrant[rest] = self._turned(self.rotation(rest))
         return self._first_quadrant[rest].rot90(int(angle // 90))
 
     def _turned(self, view: Rotation) -> Tensor:
@@ -41,20 +42,20 @@ def _positions(
     return xx * across + (xy * down + x0)[:, None], yx * across + (yy * down + y0)[:, None]
 
 
-def turn_back(backbone: Backbone, maps: Maps, view: Rotation, frame: Rotation) -> Maps:
-    """A view's maps on the cells of another view, `frame`, with -inf where they do not reach."""
+def turn_back(backbone: Backbone, maps: Maps, view: Rotation, target: Rotation) -> Maps:
+    """A view's maps on the cells of another view, `target`, with -inf where they do not reach."""
     return [
-        _resample(features, level, view, frame, backbone.padded(frame.size))
+        _resample(features, level, view, target, backbone.padded(target.size))
         for features, level in zip(maps, backbone.levels, strict=True)
     ]
 
 
 def _resample(
-    features: Tensor, level: Level, view: Rotation, frame: Rotation, padded: Size
+    features: Tensor, level: Level, view: Rotation, target: Rotation, padded: Size
 ) -> Tensor:
     _, channels, height, width = features.shape
     columns, rows = (-(-side // level.stride) for side in padded)
-    matrix = view.matrix @ np.vstack([frame.inverse.matrix, [0, 0, 1]])
+    matrix = view.matrix @ np.vstack([target.inverse.matrix, [0, 0, 1]])
     centres = _positions(matrix, (columns, rows), level.stride, level.offset, features.device)
     x, y = map(torch.flatten, centres)
     is_outside = (x < 0) | (x > view.size[0]) | (y < 0) | (y > view.size[1])

@@ -1,57 +1,125 @@
-"""The rotated views of one image, each on the tightest canvas that its pixels allow."""
+"""What a method is given: one image, and the detector's results in any view of it."""
 
-from functools import cached_property
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
 
-import cv2
 import numpy as np
 
-from rotbench.geometry import Rotation, normalise
-from rotbench.geometry.boxes import outline
-from rotbench.geometry.masks import pixel_hull
-from rotbench.geometry.rotation import quarter_turn, size_of
-from rotbench.images import resize, scaled_size
-
-# JPEG moves a flat black by a level or two, and a night scene is seldom this dark throughout.
-_BLANK_LEVEL = 3
-# A turned photo fills more of its canvas than this. Anything less is a dark scene, kept whole.
-_LEAST_CONTENT = 0.25
+from rotbench.detections import Detections
+from rotbench.detector import Detector
+from rotbench.geometry import Size
+from rotbench.methods.pooled_view import PooledView
+from rotbench.methods.scaled_image import ScaledImage
+from rotbench.methods.view_cache import Request, ViewCache
 
 
-def content_outline(image: np.ndarray) -> np.ndarray:
-    """The convex outline of what is not blank border, found from the pixels alone."""
-    width, height = size_of(image)
-    hull = pixel_hull(255 - cv2.inRange(image, (0, 0, 0), (_BLANK_LEVEL,) * 3))
-    if len(hull) and cv2.contourArea(hull.astype(np.float32)) >= _LEAST_CONTENT * width * height:
-        return hull
-    return outline(np.array([0.0, 0, width, height]), "corners")
+class View(ABC):
+    """A view that is not a turn, such as a mirror image or a part. Equal views are run once."""
+
+    @abstractmethod
+    def render(self, pixels: np.ndarray) -> np.ndarray:
+        """What the detector is shown, from the (H, W, 3) image at the detector's scale."""
+
+    @abstractmethod
+    def carry_back(self, found: Detections, size: Size) -> Detections:
+        """From the rendered view's pixels to those of the image, whose size is `size`."""
 
 
 class Views:
-    """An image at the detector's scale. Views 90 degrees apart are exact turns of each other."""
+    """One image as one method sees it. It counts what the method uses, as if none were shared.
 
-    def __init__(self, image: np.ndarray, scale: float = 1.0) -> None:
-        self.original_size = size_of(image)
-        self.pixels = resize(image, scaled_size(self.original_size, scale))
-        self.size = size_of(self.pixels)
-        self._rotations: dict[float, Rotation] = {}
-        self._last: tuple[float, np.ndarray] = 0.0, self.pixels
+    The image is the cache's, `quarter_turn` degrees on, so four angles share one cache.
+    """
 
-    @cached_property
-    def outline(self) -> np.ndarray:
-        return content_outline(self.pixels)
+    def __init__(
+        self,
+        cache: ViewCache,
+        detector: Detector,
+        quarter_turn: float = 0.0,
+        known_angle: float | None = None,
+    ) -> None:
+        self.detector, self.quarter_turn, self._cache = detector, quarter_turn, cache
+        self.known_angle = known_angle
+        """The image's roll in degrees counter-clockwise, if the user gave it."""
+        self._passes: dict[Hashable, float] = {}
+        self._used: set[Hashable] = set()
+        self._own_seconds = 0.0
 
-    def rotation(self, angle: float) -> Rotation:
-        """From the image to its view. A quarter turn is never trimmed: it is the image itself."""
-        if angle not in self._rotations:
-            self._rotations[angle] = (
-                Rotation.around(angle, self.size, self.outline)
-                if angle % 90
-                else Rotation.of(angle, self.size)
-            )
-        return self._rotations[angle]
+    @property
+    def size(self) -> Size:
+        """The width and height of the image as it was given, in which all results lie."""
+        width, height = self._cache.image.original_size
+        return (height, width) if self.quarter_turn % 180 else (width, height)
 
-    def image(self, angle: float) -> np.ndarray:
-        rest = normalise(angle % 90)
-        if self._last[0] != rest:
-            self._last = rest, self.rotation(rest).image(self.pixels)
-        return quarter_turn(self._last[1], int(angle // 90))
+    @property
+    def pixels(self) -> np.ndarray:
+        """The (H, W, 3) image at the detector's scale. It is shared, so do not draw on it."""
+        return self._cache.image.pixels_at(self.quarter_turn)
+
+    def detect_at(self, angle: float | PooledView, boxes: str = "ellipse") -> Detections:
+        """What is found in the image turned by `angle` degrees counter-clockwise, carried back.
+
+        `boxes`, `ellipse` or `corners`, is how a box comes back from an oblique view.
+        """
+        [request] = self.requests([angle])
+        with self._not_timed():
+            self._cache.detect([request])
+        image, view = self._cache.image, request[1]
+        self._passes.update(dict.fromkeys(view.pooled_angles, 1.0))
+        self._used.update([request, *((self.detector, turn) for turn in view.pooled_angles)])
+        unturned = self._cache.results[request].rotated(image.rotation(view.angle).inverse, boxes)
+        as_given = image.rotation(self.quarter_turn)
+        return unturned.rotated(as_given, "corners").rescaled(as_given.size, self.size)
+
+    def detect_in(self, view: View) -> Detections:
+        """What is found in any other view, carried back. Its pixels count as a share of a pass."""
+
+        def detect() -> tuple[Detections, float]:
+            rendered = np.ascontiguousarray(view.render(self.pixels))
+            share = 1.0 if self.detector.input_size else rendered.size / self.pixels.size
+            return self.detector.detect(rendered), share
+
+        key = self.detector, view, self.quarter_turn
+        found, self._passes[key] = self._remember(key, detect)
+        size = self._cache.image.rotation(self.quarter_turn).size
+        return view.carry_back(found, size).rescaled(size, self.size)
+
+    def shared(self, key: Hashable, compute: Callable[[ScaledImage], Any]) -> Any:
+        """Something about the image before its `quarter_turn`, computed once for all four."""
+        return self._remember(key, lambda: compute(self._cache.image))
+
+    def requests(self, views: Iterable[float | PooledView]) -> list[Request]:
+        """These views as the cache knows them."""
+        pooled = (view if isinstance(view, PooledView) else PooledView(view) for view in views)
+        return [(self.detector, view.turned(self.quarter_turn)) for view in pooled]
+
+    @property
+    def passes(self) -> float:
+        """Passes of the detector, or of its backbone, that the method has used."""
+        return sum(self._passes.values())
+
+    @property
+    def seconds(self) -> float:
+        return self._own_seconds + sum(self._cache.seconds.get(key, 0) for key in self._used)
+
+    @contextmanager
+    def timed(self) -> Iterator[None]:
+        """Count the block as the method's own work."""
+        start = time.perf_counter()
+        yield
+        self._own_seconds += time.perf_counter() - start
+
+    @contextmanager
+    def _not_timed(self) -> Iterator[None]:
+        """The cache times its own work, for every method that uses it."""
+        start = time.perf_counter()
+        yield
+        self._own_seconds -= time.perf_counter() - start
+
+    def _remember(self, key: Hashable, compute: Callable[[], Any]) -> Any:
+        self._used.add(key)
+        with self._not_timed():
+            return self._cache.remember(key, compute)

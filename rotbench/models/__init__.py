@@ -1,5 +1,5 @@
 """Every kind of `--model`, behind one loader that imports torch only when it has to."""
 
-from rotbench.models.load import DEFAULT_MODEL, as_detector, load_detector, load_detectors
+from rotbench.models.load import load_detector
 
-__all__ = ["DEFAULT_MODEL", "as_detector", "load_detector", "load_detectors"]
+__all__ = ["load_detector"]

@@ -1,7 +1,8 @@
 """`HEAD:BACKBONE`: a new head on a pretrained backbone."""
 
+from collections.abc import Callable
 from dataclasses import asdict
-from typing import Any
+from typing import Any, NamedTuple
 
 from rotbench.errors import RotbenchError
 from rotbench.models.backbones import STRIDES, build_backbone
@@ -15,15 +16,21 @@ def _deformable_detr(levels: list[Level], classes: int, shape: HeadShape) -> Hea
     return deformable_detr(levels, classes, shape)
 
 
-# Each head's builder, and the finest and coarsest stride at which it usually detects.
-HEADS: dict[str, tuple[Any, tuple[int, int]]] = {
-    "fasterrcnn": (stock.faster_rcnn, (4, 64)),
-    "retinanet": (stock.retinanet, (8, 128)),
-    "fcos": (stock.fcos, (8, 128)),
-    "atss": (atss.Atss, (8, 128)),
-    "fsaf": (fsaf.Fsaf, (8, 128)),
-    "yolof": (yolof.Yolof, (32, 32)),
-    "deformable_detr": (_deformable_detr, (8, 64)),
+class HeadKind(NamedTuple):
+    build: Callable[[list[Level], int, HeadShape], Head]
+    """From the backbone's levels, the number of classes and a shape."""
+    strides: tuple[int, int]
+    """The usual finest and coarsest. If they are equal, it can have no others."""
+
+
+HEADS = {
+    "fasterrcnn": HeadKind(stock.faster_rcnn, (4, 64)),
+    "retinanet": HeadKind(stock.retinanet, (8, 128)),
+    "fcos": HeadKind(stock.fcos, (8, 128)),
+    "atss": HeadKind(atss.Atss, (8, 128)),
+    "fsaf": HeadKind(fsaf.Fsaf, (8, 128)),
+    "yolof": HeadKind(yolof.Yolof, (32, 32)),
+    "deformable_detr": HeadKind(_deformable_detr, (8, 64)),
 }
 
 
@@ -32,8 +39,8 @@ def describe(model: str, shape: HeadShape) -> dict[str, Any]:
     head, _, backbone = model.partition(":")
     if head not in HEADS:
         raise RotbenchError(f"head: expected one of {', '.join(HEADS)}, got {head!r}")
-    usual = HEADS[head][1]
-    finest, coarsest = usual if head == "yolof" else shape.strides or usual
+    usual = HEADS[head].strides
+    finest, coarsest = usual if usual[0] == usual[1] else shape.strides or usual
     if finest not in STRIDES or coarsest not in (32, 64, 128) or shape.width % 64:
         raise RotbenchError(
             "a head's strides run from 4, 8, 16 or 32 to 32, 64 or 128, "
@@ -49,6 +56,6 @@ def build(
     """The architecture with a random head."""
     shape = HeadShape(**architecture["shape"])
     backbone = build_backbone(architecture["backbone"], shape.all_strides[0], steps, pretrained)
-    head = HEADS[architecture["head"]][0](backbone.levels, len(labels), shape)
+    head = HEADS[architecture["head"]].build(backbone.levels, len(labels), shape)
     name = f"{architecture['head']}:{architecture['backbone']}"
     return SplitDetector(name, backbone, head, labels, architecture)

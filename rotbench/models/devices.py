@@ -9,7 +9,9 @@ import torch
 from torch import nn
 
 from rotbench.errors import RotbenchError, first_line
+from rotbench.system.processes import world_size
 
+_FIRST_PROCESS = os.getpid()
 TOO_LARGE = "one image does not fit in the device's memory; lower --size"
 
 
@@ -22,16 +24,22 @@ def choose_device(name: str | None = None) -> torch.device:
         torch.zeros(1, device=device)
     except (RuntimeError, AssertionError, ImportError) as error:
         raise RotbenchError(f"--device {name}: {first_line(error)}") from None
-    if device.type == "cuda":
+    if device.type == "cuda" and world_size() > 1:
         torch.cuda.set_device(device)
     return device
+
+
+def make_fork_safe() -> None:
+    """OpenMP's threads do not survive a fork, and a child that waits for them hangs."""
+    if os.getpid() != _FIRST_PROCESS:
+        torch.set_num_threads(1)
 
 
 class Stopwatch:
     """The time that a block takes for each of its `parts`. On a GPU, only reading it waits."""
 
     def __init__(self, device: torch.device, parts: int = 1) -> None:
-        self._is_cuda, self._parts = device.type == "cuda", parts
+        self._device, self._is_cuda, self._parts = device, device.type == "cuda", parts
 
     def __enter__(self) -> Self:
         self._start = self._now()
@@ -44,7 +52,7 @@ class Stopwatch:
         if not self._is_cuda:
             return time.perf_counter()
         event = torch.cuda.Event(enable_timing=True)
-        event.record()
+        event.record(torch.cuda.current_stream(self._device))
         return event
 
     def seconds(self) -> float:

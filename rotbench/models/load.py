@@ -1,103 +1,50 @@
 """From what `--model` names, or from a model in memory, to a `Detector`."""
 
+import os
 import re
 from collections.abc import Sequence
-from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
-from rotbench.detections import Detector
+from rotbench.detector import Detector
 from rotbench.errors import RotbenchError
-from rotbench.models import description
-from rotbench.models.runtimes import callables
-
-DEFAULT_MODEL = "fasterrcnn_resnet50_fpn"
+from rotbench.models.runtimes import RUNTIMES, LoadOptions, Runtime
 
 
-def is_new_head(model: str) -> bool:
+def is_new_head(model: Any) -> bool:
     """Whether this is `HEAD:BACKBONE`, which has to be trained before it detects anything."""
-    return re.fullmatch(r"\w\w+:\w+", model) is not None and not model.startswith("py:")
-
-
-def _is_torchvision(model: str) -> bool:
-    return (
-        bool(re.fullmatch(r"(fasterrcnn|retinanet|fcos)_\w+", model)) and not Path(model).is_dir()
-    )
-
-
-def weights_of(models: Sequence[str], weights: Path | None) -> list[Path | None]:
-    """Each model's weights file: `--weights` belongs to the one torchvision model."""
-    if weights and sum(map(_is_torchvision, models)) != 1:
-        raise RotbenchError("--weights needs exactly one torchvision model in --model")
-    return [weights if _is_torchvision(model) else None for model in models]
-
-
-def load_detectors(
-    models: Sequence[str], weights: Path | None = None, device: str | None = None
-) -> list[Detector]:
-    pairs = zip(models, weights_of(models, weights), strict=True)
-    return [load_detector(model, weights=own, device=device) for model, own in pairs]
+    return isinstance(model, str) and re.fullmatch(r"(?!py:)\w\w+:\w+", model) is not None
 
 
 def load_detector(
-    model: str | Path, *, weights: Path | None = None, device: str | None = None
+    model: Any, *, weights: Path | str | None = None, device: str | None = None
 ) -> Detector:
-    """Load a torchvision name, a Hugging Face id or folder, a trained folder or `py:MOD:NAME`."""
-    model = str(model)
-    is_folder = Path(model).is_dir()
-    weights_of([model], weights)
-    if model.startswith("py:"):
-        return callables.load(model)
-    if model == "acf" or is_new_head(model):
+    """A `Detector` from whatever `--model` takes, from a loaded model, or from a function.
+
+    A torchvision or transformers network is copied, so the caller's own stays as it was. Without
+    `device`, the copy stays on its device.
+    """
+    model = os.fspath(model) if isinstance(model, os.PathLike) else model
+    [weights] = weights_of([model], Path(weights) if weights else None)
+    if isinstance(model, Detector):
+        return model
+    if is_new_head(model) or (isinstance(model, str) and model == "acf"):
         raise RotbenchError(
             f"{model} has no weights yet: run `rotbench train SOURCE --model {model} --out DIR`"
         )
-    if is_folder and not Path(model, "config.json").exists():
-        return _load_trained(Path(model), device)
-    if _is_torchvision(model):
-        from rotbench.models.runtimes import torchvision
-
-        return torchvision.load(model, weights).to(device)
-    if is_folder or re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", model):
-        from rotbench.models.runtimes import transformers
-
-        return transformers.load(model).to(device)
-    raise RotbenchError(
-        f"--model {model}: expected a torchvision detector such as {DEFAULT_MODEL}, "
-        f"a Hugging Face id, an existing folder or py:MODULE:NAME"
-    )
+    if not (runtime := _runtime_of(model)):
+        kinds = "; ".join(runtime.usage for runtime in RUNTIMES)
+        raise RotbenchError(f"--model {model!s:.200}: expected one of these: {kinds}")
+    return runtime.load(model, LoadOptions(weights, device))
 
 
-def _load_trained(folder: Path, device: str | None) -> Detector:
-    described = description.read(folder)
-    detector: Detector
-    if described["kind"] == "acf":
-        from rotbench.models.acf import AcfFolder
-
-        detector = AcfFolder(folder)
-    else:
-        from rotbench.models.runtimes import trained
-
-        detector = trained.load(folder, described).to(device)
-    detector.name = folder.resolve().name
-    detector.trained_for, detector.trained_boxes = described["method"], described["boxes"]
-    return detector
+def weights_of(models: Sequence[Any], weights: Path | None) -> list[Path | None]:
+    """Each model's weights file: `--weights` belongs to the one model that takes one."""
+    takes = [bool(runtime and runtime.takes_weights) for runtime in map(_runtime_of, models)]
+    if weights and sum(takes) != 1:
+        raise RotbenchError("--weights needs exactly one torchvision model in --model")
+    return [weights if does else None for does in takes]
 
 
-def as_detector(model: Any, device: str | None = None) -> Detector:
-    """A `Detector` from a name, a torchvision or transformers model, or a plain callable.
-
-    A network is copied, so the caller's own stays as it was, and the copy stays on its device.
-    """
-    if isinstance(model, Detector):
-        return model
-    if isinstance(model, str | Path):
-        return load_detector(model, device=device)
-    packages = {kind.__module__.partition(".")[0] for kind in type(model).__mro__}
-    if "torchvision" in packages:
-        from rotbench.models.runtimes.torchvision import wrap
-    elif "transformers" in packages:
-        from rotbench.models.runtimes.transformers import wrap  # type: ignore[assignment]
-    else:
-        return callables.CallableDetector(model, getattr(model, "__name__", type(model).__name__))
-    return wrap(deepcopy(model)).to(device or str(next(model.parameters()).device))
+def _runtime_of(model: Any) -> Runtime | None:
+    return next((runtime for runtime in RUNTIMES if runtime.accepts(model)), None)

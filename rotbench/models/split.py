@@ -12,11 +12,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rotbench.detections import Detections, Detector
+from rotbench.detections import Detections
+from rotbench.detector import Detector
 from rotbench.errors import RotbenchError
 from rotbench.geometry import Size
 from rotbench.geometry.rotation import size_of
-from rotbench.models.devices import choose_device, hash_weights
+from rotbench.models.blend import PRETRAINED_SHARES, Blend
+from rotbench.models.devices import choose_device, hash_weights, make_fork_safe
 from rotbench.models.fast.fusion import fuse, with_fast_layers
 from rotbench.models.scaling import Scaling
 from rotbench.system.files import fingerprint
@@ -25,6 +27,9 @@ Maps = list[Tensor]
 """One (N, C, H, W) tensor for each level."""
 Target = dict[str, Tensor]
 """`boxes` as xyxy in pixels, and `labels` from 0."""
+
+
+_BACKBONE_CACHES = ("_fused", "_statistics", "identity")
 
 
 class NotFinite(RotbenchError):
@@ -82,10 +87,14 @@ class Backbone(nn.Module):
     def train(self, mode: bool = True) -> Self:
         return super().train(False)
 
-    def forget(self) -> None:
+    def clear_caches(self) -> None:
         """Drop what was derived from the weights, once they have changed or moved."""
-        for name in ("_fused", "_statistics", "identity"):
+        for name in _BACKBONE_CACHES:
             self.__dict__.pop(name, None)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the caches, whose packed weights cannot be pickled or copied."""
+        return {key: value for key, value in vars(self).items() if key not in _BACKBONE_CACHES}
 
     def in_precision(self, precision: torch.dtype) -> Self:
         """The same weights, run in another type. Its maps are float32 all the same."""
@@ -93,7 +102,6 @@ class Backbone(nn.Module):
             return self
         twin = copy(self)
         twin.precision = precision
-        twin.forget()
         return twin
 
     @cached_property
@@ -121,6 +129,7 @@ class Backbone(nn.Module):
 
     def forward(self, images: Sequence[np.ndarray | Tensor]) -> Maps:
         """The maps of images that have one padded size."""
+        make_fork_safe()
         width, height = self.padded(size_of(images[0]))
         batch = torch.zeros(len(images), height, width, 3, device=self.device)
         mean, std = self._statistics
@@ -145,7 +154,10 @@ class Head(nn.Module, ABC):
 
     @abstractmethod
     def detect(self, maps: Maps, size: Size, limit: int) -> tuple[Tensor, Tensor, Tensor]:
-        """Boxes, scores and labels for the one image of `size` that the maps come from."""
+        """For the one image of `size`: (N, 4) boxes as xyxy in pixels, scores, and labels from 0.
+
+        Threads share a head, so it keeps nothing between calls.
+        """
 
     @abstractmethod
     def loss(self, maps: Maps, sizes: list[Size], targets: list[Target]) -> Tensor:
@@ -155,7 +167,8 @@ class Head(nn.Module, ABC):
 class SplitDetector(Detector):
     """A backbone and a head. `labels` names each output, with "" for one that is no class."""
 
-    can_pool = True
+    backbone: Backbone
+    blend: Blend | None = None
 
     def __init__(
         self,
@@ -173,8 +186,9 @@ class SplitDetector(Detector):
         self.network = nn.ModuleDict({"backbone": backbone, "head": head})
 
     @property
-    def weights_hash(self) -> str:  # type: ignore[override]
-        return fingerprint(self.backbone.identity, hash_weights(self.head), self.labels)
+    def fingerprint(self) -> str:  # type: ignore[override]
+        steps = self.backbone.preprocessing
+        return fingerprint(self.backbone.identity, hash_weights(self.head), self.labels, steps)
 
     @property
     def device(self) -> str:  # type: ignore[override]
@@ -182,26 +196,47 @@ class SplitDetector(Detector):
 
     def to(self, device: str | None) -> Self:
         self.network.to(choose_device(device))
-        self.backbone.forget()
-        self.forget()
+        self.backbone.clear_caches()
+        self.clear_caches()
         return self
 
-    def configured(self, max_detections: int, precision: str) -> Self:
+    def configured(self, max_detections: int | None = None, precision: str = "float32") -> Self:
         twin = super().configured(max_detections, precision)
         twin.backbone = self.backbone.in_precision(getattr(torch, precision))
         return twin
 
-    def forget(self) -> None:
+    def add_blend(self, shares: Sequence[float] = PRETRAINED_SHARES) -> Blend:
+        """Let the head pool by a blend from now on, in place of the plain maximum."""
+        self.blend = Blend([level.channels for level in self.backbone.levels], shares)
+        self.head.add_module("blend", self.blend.to(self.backbone.device))
+        return self.blend
+
+    def remove_blend(self) -> None:
+        if self.blend:
+            self.blend = None
+            del self.head.blend
+
+    def clear_caches(self) -> None:
         """Drop what was derived from the head's weights, once they have changed or moved."""
         self.__dict__.pop("fast_head", None)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "fast_head"}
 
     @cached_property
     def fast_head(self) -> Head:
         return with_fast_layers(self.head)
 
-    def scaled(self, maps: Maps) -> Maps:
-        """A backbone's maps as the head takes them."""
-        return [scaling(level) for scaling, level in zip(self.scalings, maps, strict=True)]
+    def head_input(self, maps: Maps) -> Maps:
+        """One image's pooled maps as the head takes them."""
+        levels = zip(self.scalings, self.blended(maps), strict=True)
+        return [scaling(level) for scaling, level in levels]
+
+    def blended(self, maps: Maps) -> Maps:
+        if self.blend is None:
+            return maps
+        # A lone view is its own mean and maximum.
+        return self.blend([level.expand(3, -1, -1, -1) for level in maps])
 
     def scale(self, size: Size) -> float:
         steps = self.backbone.preprocessing
@@ -214,7 +249,9 @@ class SplitDetector(Detector):
     @torch.no_grad()
     def detect_in(self, maps: Maps, size: Size) -> Detections:
         """What the head finds in the maps of one image of `size`."""
-        boxes, scores, labels = self.fast_head.detect(self.scaled(maps), size, self.max_detections)
+        boxes, scores, labels = self.fast_head.detect(
+            self.head_input(maps), size, self.max_detections
+        )
         boxes, scores = boxes.float().cpu(), scores.float().cpu()
         if not (boxes.isfinite().all() and scores.isfinite().all()):
             raise NotFinite(f"{self.name}: its output is NaN; are its weights damaged?")

@@ -1,19 +1,26 @@
-"""Settings of the C allocator and of the garbage collector."""
+"""Process-wide settings: of the C allocator, the threads and the garbage collector."""
 
 import ctypes
 import gc
+import os
 import platform
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
-def keep_freed_memory() -> None:
-    """glibc hands each large array back to the kernel, which then has to zero it for the next.
-
-    This lasts for the whole process, so the commands call it and the library does not.
-    """
+def claim_process() -> None:
+    """Suit the whole process to rotbench. The commands call this, and the library never does."""
+    # A thread that spins for long as it waits starves its partner once the cores are shared.
+    # OpenMP reads these as torch is imported.
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ.setdefault("GOMP_SPINCOUNT", "2000")
+        os.environ.setdefault("KMP_BLOCKTIME", "0")
+    # A worker thread needs Python only for moments, and must not wait the usual 5 ms for each.
+    sys.setswitchinterval(1e-3)
+    # glibc hands each large array back to the kernel, which then has to zero it for the next.
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_MAX, 0)

@@ -1,12 +1,17 @@
 """Sharing work among the processes that `torchrun` starts."""
 
 import atexit
+import logging
 import os
+import sys
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import timedelta
 from typing import TypeVar
 
 from tqdm import tqdm
+
+log = logging.getLogger(__name__)
 
 Item = TypeVar("Item")
 
@@ -42,7 +47,18 @@ def barrier() -> None:
 
 
 def progress(items: Iterable[Item], total: int, label: str, unit: str = "image") -> Iterator[Item]:
-    """The items, with a bar on standard error once the work proves to be slow."""
-    yield from tqdm(
-        items, label, total, unit=unit, delay=0.5, mininterval=0.5, disable=not is_leader()
-    )
+    """The items, with a bar on standard error once the work proves to be slow.
+
+    A pipe or a file gets a line for each tenth of the work instead, at most one a minute.
+    """
+    if not is_leader() or (sys.stderr and sys.stderr.isatty()):
+        yield from tqdm(
+            items, label, total, unit=unit, delay=0.5, mininterval=0.5, disable=not is_leader()
+        )
+        return
+    last_time, last_count = time.monotonic(), 0
+    for count, item in enumerate(items, 1):
+        yield item
+        if time.monotonic() - last_time >= 60 and count - last_count >= total / 10:
+            log.info("%s: %d of %d %ss", label, count, total, unit)
+            last_time, last_count = time.monotonic(), count

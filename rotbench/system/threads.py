@@ -1,14 +1,13 @@
 """Threads, for work that spends its time outside Python's lock."""
 
 import os
-import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
-from itertools import chain, count, islice, takewhile
+from itertools import count, islice
 from typing import TypeVar
 
 import cv2
@@ -60,7 +59,10 @@ def ahead(
 
 def prefetched(items: Iterator[Item]) -> Iterator[Item]:
     """The items, made on another thread while the consumer works on earlier ones."""
-    return chain.from_iterable(takewhile(bool, ahead(lambda _: list(islice(items, 1)), count())))
+    for next_item in ahead(lambda _: list(islice(items, 1)), count()):
+        if not next_item:
+            return
+        yield next_item[0]
 
 
 @contextmanager
@@ -68,11 +70,8 @@ def in_background(
     work: Callable[[Item], None], items: Iterable[Item], workers: int
 ) -> Iterator[Iterator[None]]:
     """Start on all the items at once. The iterator waits for each in turn."""
-    pool, interval = ThreadPoolExecutor(workers), sys.getswitchinterval()
-    # A worker needs Python only for moments, and must not wait the usual 5 ms for each.
-    sys.setswitchinterval(1e-3)
+    pool = ThreadPoolExecutor(workers)
     try:
         yield pool.map(work, items)
     finally:
         pool.shutdown(cancel_futures=True)
-        sys.setswitchinterval(interval)

@@ -12,10 +12,10 @@ from safetensors.torch import save
 
 from rotbench.geometry import Rotation
 from rotbench.models.split import Maps
+from rotbench.system.caches import features_folder
 from rotbench.system.files import write_bytes
 from rotbench.system.processes import world_size
 
-DEFAULT_BUDGET_GB = 20.0
 _SUFFIX = ".features"
 _SPARE_BYTES = 2 * 10**9
 
@@ -25,18 +25,15 @@ class Features:
     """A head's input, and the rotation from the resized image to the view that it shows."""
 
     maps: Maps
-    frame: Rotation
-
-
-def default_folder() -> Path:
-    return Path(os.environ.get("ROTBENCH_CACHE") or Path.home() / ".cache/rotbench/features")
+    rotation: Rotation
 
 
 class FeatureCache:
     """Room is made by deleting what earlier runs used longest ago, never what this one uses."""
 
-    def __init__(self, folder: Path | None = None, budget_gb: float = DEFAULT_BUDGET_GB) -> None:
-        self.folder, self.is_full = folder or default_folder(), budget_gb <= 0
+    def __init__(self, folder: Path | None, budget_gb: float) -> None:
+        self.folder, self.is_full = folder or features_folder(), budget_gb <= 0
+        self.budget_bytes = budget_gb * 10**9
         self._older: list[tuple[float, int, Path]] = []
         for path in [] if self.is_full else self.folder.glob(f"*{_SUFFIX}"):
             with suppress(FileNotFoundError):
@@ -44,7 +41,7 @@ class FeatureCache:
                 self._older.append((status.st_mtime, status.st_size, path))
         self._older.sort(reverse=True)
         # Processes cannot see each other's writes, so each may fill only its share.
-        self._room = (budget_gb * 10**9 - sum(size for _, size, _ in self._older)) / world_size()
+        self._room = (self.budget_bytes - sum(size for _, size, _ in self._older)) / world_size()
 
     def holds(self, key: str) -> bool:
         """Whether the entry is there. Asking marks it as this run's."""
@@ -58,7 +55,7 @@ class FeatureCache:
         try:
             with safe_open(self._path(key), "pt") as file:
                 maps = [file.get_tensor(name).permute(0, 3, 1, 2) for name in sorted(file.keys())]
-                angle, *pairs, canvas = json.loads(file.metadata()["frame"])
+                angle, *pairs, canvas = json.loads(file.metadata()["rotation"])
         except (OSError, SafetensorError):
             return None
         return Features(maps, Rotation(angle, *map(tuple, pairs), canvas))  # type: ignore
@@ -69,7 +66,7 @@ class FeatureCache:
         maps = {
             str(i): m.permute(0, 2, 3, 1).contiguous().cpu() for i, m in enumerate(features.maps)
         }
-        content = save(maps, {"frame": json.dumps(astuple(features.frame))})
+        content = save(maps, {"rotation": json.dumps(astuple(features.rotation))})
         while self._room < len(content) and self._older:
             modified, size, path = self._older.pop()
             with suppress(FileNotFoundError):

@@ -3,14 +3,14 @@
 import json
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
-import torch
 from safetensors import safe_open
 from safetensors.torch import save
-from torch import Tensor, nn
+from torch import Tensor
 
 from rotbench.system.files import write_bytes
+from rotbench.training.step import Stepper
 
 
 @dataclass
@@ -20,7 +20,14 @@ class Progress:
     """Summed over the steps of the epoch that is under way."""
     epoch_seconds: float = 0.0
     log: list[dict[str, float]] = field(default_factory=list)
-    scaler: dict[str, Any] = field(default_factory=dict)
+    kept_epoch: int | None = None
+    """The validated epoch whose weights training will end with, so far."""
+    kept_map: float = -1.0
+    best_weights: dict[str, Tensor] = field(default_factory=dict)
+
+
+def snapshot(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {key: value.detach().to("cpu", copy=True).contiguous() for key, value in tensors.items()}
 
 
 @dataclass(frozen=True)
@@ -29,24 +36,28 @@ class Checkpoint:
     progress: str
 
     @classmethod
-    def take(cls, network: nn.Module, optimiser: torch.optim.Optimizer, progress: Progress) -> Self:
-        tensors = {f"network/{key}": value for key, value in network.state_dict().items()}
-        for index, state in optimiser.state_dict()["state"].items():
-            tensors |= {f"{index}/{key}": value for key, value in state.items()}
-        copies = {
-            key: value.detach().to("cpu", copy=True).contiguous() for key, value in tensors.items()
-        }
-        return cls(copies, json.dumps(vars(progress)))
+    def take(cls, stepper: Stepper, progress: Progress) -> Self:
+        groups = {"network": stepper.network.state_dict()} | stepper.optimiser.state_dict()["state"]
+        tensors = {}
+        for group, own in groups.items():
+            tensors |= {f"{group}/{key}": value for key, value in snapshot(own).items()}
+        tensors |= {f"best/{key}": value for key, value in progress.best_weights.items()}
+        plain = vars(progress) | {"best_weights": {}, "scaler": stepper.scaler.state_dict()}
+        return cls(tensors, json.dumps(plain))
 
-    def restore(self, network: nn.Module, optimiser: torch.optim.Optimizer) -> Progress:
+    def restore(self, stepper: Stepper) -> Progress:
         groups: dict[str, dict[str, Tensor]] = {}
         for key, value in self.tensors.items():
             group, _, name = key.partition("/")
             groups.setdefault(group, {})[name] = value.clone()
-        network.load_state_dict(groups.pop("network"))
+        stepper.network.load_state_dict(groups.pop("network"))
+        plain = json.loads(self.progress) | {"best_weights": groups.pop("best", {})}
         state = {int(index): values for index, values in groups.items()}
-        optimiser.load_state_dict(optimiser.state_dict() | {"state": state})
-        return Progress(**json.loads(self.progress))
+        stepper.optimiser.load_state_dict(stepper.optimiser.state_dict() | {"state": state})
+        # A device that needed no scaler left none.
+        if scaler := plain.pop("scaler"):
+            stepper.scaler.load_state_dict(scaler)
+        return Progress(**plain)
 
     def write(self, path: Path) -> None:
         write_bytes(path, save(self.tensors, {"progress": self.progress}))

@@ -1,133 +1,101 @@
-"""What a head trains on: an image's pooled maps, and its boxes in the same view."""
+"""An example's pooled maps: from the cache, or else computed, with the same result either way."""
 
-import functools
-from collections.abc import Iterable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 
 from rotbench import __version__
-from rotbench.datasets.records import Instance, Sample
 from rotbench.evaluation.staging import Staging
-from rotbench.geometry import Rotation, box_areas, clip_boxes, masks
-from rotbench.geometry.boxes import bounds, outline
-from rotbench.methods.pooling import pool_views
-from rotbench.methods.spec import Pool
-from rotbench.methods.views import Views
-from rotbench.models.split import Maps, SplitDetector, Target
+from rotbench.geometry import Rotation
+from rotbench.methods.pooled_maps import pool_views
+from rotbench.methods.pooled_view import PooledView
+from rotbench.methods.scaled_image import ScaledImage
+from rotbench.models.split import Maps, SplitDetector
 from rotbench.system.files import file_stamp, fingerprint
 from rotbench.system.processes import my_share, progress
 from rotbench.system.threads import ahead
+from rotbench.training.angles import Example, Picture
 from rotbench.training.cache import FeatureCache, Features
 
 _HALF_MAX = torch.finfo(torch.float16).max
 
-
-@dataclass(frozen=True, eq=False)
-class Item:
-    """A source image at one angle, and its ground truth there."""
-
-    source: Sample
-    angle: float
-    labelled: Sample
+Missing = list[tuple[Picture, list[PooledView]]]
+Fetched = Features | ScaledImage
 
 
 @dataclass(frozen=True)
-class Picture:
-    item: Item
-    is_mirrored: bool = False
-
-
 class Inputs:
-    """Features from the cache, or else computed, with the same result either way."""
+    detector: SplitDetector
+    staging: Staging
+    cache: FeatureCache | None
+    """None for a backbone that trains."""
+    uprightness: str = ""
+    """Identifies the uprightness score of the views that have a blend."""
 
-    def __init__(
-        self, detector: SplitDetector, staging: Staging, cache: FeatureCache | None
-    ) -> None:
-        self.detector, self.staging, self.cache = detector, staging, cache
-        self._identity_of = functools.cache(self._pixel_identity)
+    def image(self, picture: Picture) -> ScaledImage:
+        rotation, scale = self._staged(picture)
+        pixels = rotation.image(picture.sample.read())
+        mirrored = np.ascontiguousarray(pixels[:, ::-1]) if picture.is_mirrored else pixels
+        return ScaledImage(mirrored, scale)
 
-    def _staged(self, item: Item) -> tuple[Rotation, float]:
-        rotation = self.staging.rotation(item.source, item.angle)
-        return rotation, self.detector.scale(self.staging.scaled_by(item.source, rotation))
-
-    def _pixel_identity(self, item: Item) -> list[object]:
-        path = item.source.path
-        return [path.resolve(), file_stamp(path), self._staged(item)]
-
-    def _key(self, picture: Picture, pool: Pool) -> str:
-        image = *self._identity_of(picture.item), picture.is_mirrored
-        return fingerprint(__version__, self.detector.backbone.identity, image, pool)
-
-    def views(self, picture: Picture) -> Views:
-        rotation, scale = self._staged(picture.item)
-        pixels = rotation.image(picture.item.source.read())
-        return Views(
-            np.ascontiguousarray(pixels[:, ::-1]) if picture.is_mirrored else pixels, scale
-        )
-
-    def compute(self, views: Views, pools: Iterable[Pool]) -> Iterator[tuple[Pool, Features]]:
+    def compute(
+        self, image: ScaledImage, views: Iterable[PooledView]
+    ) -> Iterator[tuple[PooledView, Features]]:
         """Frozen features, rounded to the half precision that they are stored in."""
         with torch.no_grad():
-            for pool, maps in pool_views(self.detector.backbone, views, pools):
+            for maps, angle, served in pool_views(self.detector.backbone, image, views):
                 halves = [level.clamp(-_HALF_MAX, _HALF_MAX).half() for level in maps]
-                yield pool, Features(halves, views.rotation(pool.frame))
+                for view in served:
+                    yield view, Features(halves, image.rotation(angle))
 
-    def missing(self, wanted: Mapping[Picture, set[Pool]]) -> list[tuple[Picture, list[Pool]]]:
+    def missing(self, examples: Iterable[Example]) -> Missing:
         """This process's share of what the cache lacks."""
         assert self.cache
+        wanted: dict[Picture, dict[PooledView, None]] = defaultdict(dict)
+        for example in examples:
+            wanted[example.picture][example.view] = None
         lacking = [
-            (picture, [pool for pool in pools if not self.cache.holds(self._key(picture, pool))])
-            for picture, pools in wanted.items()
+            (picture, [view for view in views if not self.cache.holds(self._key(picture, view))])
+            for picture, views in wanted.items()
         ]
-        return [(picture, pools) for picture, pools in my_share(lacking) if pools]
+        return [(picture, views) for picture, views in my_share(lacking) if views]
 
-    def fill(self, missing: list[tuple[Picture, list[Pool]]]) -> None:
-        """Compute and keep these, each picture's pools from one pass over its views."""
+    def fill(self, missing: Missing) -> None:
+        """Compute and keep these, each picture's views from one pass over its angles."""
         assert self.cache
-        decoded = ahead(lambda job: (*job, self.views(job[0])), missing)
-        for picture, pools, views in progress(decoded, len(missing), "features"):
+        decoded = ahead(lambda job: (*job, self.image(job[0])), missing)
+        for picture, views, image in progress(decoded, len(missing), "features"):
             if self.cache.is_full:
                 break
-            for pool, features in self.compute(views, pools):
-                self.cache.write(self._key(picture, pool), features)
+            for view, features in self.compute(image, views):
+                self.cache.write(self._key(picture, view), features)
 
-    def fetch(self, picture: Picture, pool: Pool) -> Features | Views:
+    def fetch(self, example: Example) -> Fetched:
         """The part of the work that needs no network, for another thread to do."""
-        return (self.cache and self.cache.read(self._key(picture, pool))) or self.views(picture)
+        stored = self.cache and self.cache.read(self._key(example.picture, example.view))
+        return stored or self.image(example.picture)
 
-    def features(self, fetched: Features | Views, pool: Pool) -> Features:
-        if isinstance(fetched, Views):
+    def features(self, fetched: Fetched, view: PooledView) -> Features:
+        if isinstance(fetched, ScaledImage):
             if self.cache is None:
-                [(_, maps)] = pool_views(self.detector.backbone, fetched, [pool])
-                return Features(maps, fetched.rotation(pool.frame))
-            [(_, fetched)] = self.compute(fetched, [pool])
+                [(maps, angle, _)] = pool_views(self.detector.backbone, fetched, [view])
+                return Features(maps, fetched.rotation(angle))
+            [(_, fetched)] = self.compute(fetched, [view])
         device = self.detector.backbone.device
         return replace(fetched, maps=[level.to(device).float() for level in fetched.maps])
 
+    def _staged(self, picture: Picture) -> tuple[Rotation, float]:
+        rotation = self.staging.rotation(picture.sample, picture.angle)
+        return rotation, self.detector.scale(self.staging.scaled_by(picture.sample, rotation))
 
-def target(picture: Picture, frame: Rotation, rule: str, labels: list[int]) -> Target:
-    """The boxes in the view `frame`. Away from quarter turns, `rule` says how they get there."""
-    sample = picture.item.labelled
-    # A head has no way to ignore a region, so crowds are left out, as is usual.
-    objects = [item for item in sample.instances if not item.crowd]
-    boxes = np.zeros((len(objects), 4))
-    for row, item in enumerate(objects):
-        points = _shape(item, rule if frame.angle % 90 else "corners")
-        if picture.is_mirrored:
-            points = (sample.size[0], 0) + points * (-1, 1)
-        boxes[row] = bounds(frame.points(points * np.divide(frame.source_size, sample.size)))
-    boxes = clip_boxes(boxes, frame.size).astype(np.float32)
-    keep = box_areas(boxes) > 1e-2
-    classes = np.array([labels[item.category] for item in objects], np.int64)
-    return {"boxes": torch.from_numpy(boxes[keep]), "labels": torch.from_numpy(classes[keep])}
-
-
-def _shape(item: Instance, rule: str) -> np.ndarray:
-    if rule in ("auto", "mask") and item.mask is not None:
-        return masks.boundary_points(item.mask)
-    return outline(item.box, "corners" if rule == "corners" else "ellipse")
+    def _key(self, picture: Picture, view: PooledView) -> str:
+        path = picture.sample.path
+        pixels = path.absolute(), file_stamp(path), self._staged(picture), picture.is_mirrored
+        pooling = view.angle, view.offsets, self.uprightness if view.blend else None
+        return fingerprint(__version__, self.detector.backbone.identity, pixels, pooling)
 
 
 def stacked(images: list[Maps]) -> Maps:
@@ -135,10 +103,9 @@ def stacked(images: list[Maps]) -> Maps:
     batch = []
     for levels in zip(*images, strict=True):
         height, width = (max(level.shape[axis] for level in levels) for axis in (2, 3))
-        padded = (
-            levels[0].new_zeros(len(levels), height, width, levels[0].shape[1]).permute(0, 3, 1, 2)
-        )
-        for index, level in enumerate(levels):
-            padded[index, :, : level.shape[2], : level.shape[3]] = level[0]
-        batch.append(padded)
+        padded = []
+        for level in levels:
+            margins = 0, 0, 0, width - level.shape[3], 0, height - level.shape[2]
+            padded.append(torch.nn.functional.pad(level.permute(0, 2, 3, 1), margins))
+        batch.append(torch.cat(padded).permute(0, 3, 1, 2))
     return batch

@@ -14,9 +14,9 @@ from scipy.special import log_softmax, softmax
 from rotbench.geometry import Rotation
 from rotbench.geometry.rotation import size_of
 from rotbench.images import read_image
-from rotbench.methods import orientation
-from rotbench.methods.probe import ANGLES, BASIS, Probe
-from rotbench.methods.views import Views, content_outline
+from rotbench.methods.scaled_image import ScaledImage, content_outline
+from rotbench.methods.steer import orientation
+from rotbench.methods.steer.probe import ANGLES, BASIS, Probe
 from rotbench.system.processes import progress
 from rotbench.system.threads import ahead
 
@@ -47,7 +47,7 @@ def make_examples(
         path, copies = photos[number]
         random = np.random.default_rng([seed, zlib.crc32(path.name.encode(errors="replace"))])
         image = read_image(path)
-        image = Views(image, min(1, _WORKING_SIDE / max(size_of(image)))).pixels
+        image = ScaledImage(image, min(1, _WORKING_SIDE / max(size_of(image)))).pixels
         results = []
         for copy in range(copies):
             angle, part = random.uniform(0, 360), _varied(image, copy, random)

@@ -4,25 +4,21 @@ import math
 from dataclasses import dataclass
 from typing import Self
 
-from rotbench.errors import RotbenchError
+import torch
+from torch.utils.flop_counter import FlopCounterMode
 
-_DEFAULT_STEPS = 1500
+from rotbench.geometry import Size
+from rotbench.models.heads.stock import StockRcnnHead
+from rotbench.models.split import SplitDetector
+from rotbench.training.settings import Training
+from rotbench.training.start import Novelty
 
-
-@dataclass(frozen=True)
-class Recipe:
-    """`default` converges on a few hundred images; `1x` is the paper's."""
-
-    name: str = "default"
-    epochs: int | None = None
-    batch_size: int | None = None
-    """Images in one optimiser step, over all processes."""
-    learning_rate: float | None = None
-    accumulate: int = 1
-    """Parts that a batch is cut into, to fit in memory."""
-    mirror: bool = True
-    level_copies: bool = True
-    """Whether the default recipe adds quarter turns to random angles. The paper does not."""
+_USUAL_STEPS, _FEWEST_EPOCHS, _MOST_EPOCHS = 1500, 12, 400
+# A head's training on a CPU is cut to about ten minutes of two cores. It is counted and not
+# timed, so that a command gives the same model on any machine.
+_CPU_OPERATIONS = 5e13
+# For a convolutional head and for a transformer.
+_RATES = {Novelty.HEAD: (1e-3, 4e-4), Novelty.CLASSES: (1e-4, 1e-4), Novelty.NONE: (1e-4, 2e-5)}
 
 
 @dataclass(frozen=True)
@@ -39,34 +35,29 @@ class Schedule:
     @classmethod
     def of(
         cls,
-        recipe: Recipe,
+        training: Training,
+        detector: SplitDetector,
+        novelty: Novelty,
         images: int,
-        *,
-        is_new: bool,
-        is_dense: bool,
-        is_transformer: bool,
-        is_swin: bool,
+        canvas: Size,
     ) -> Self:
-        if recipe.name not in ("default", "1x"):
-            raise RotbenchError(f"recipe: expected default or 1x, got {recipe.name!r}")
-        is_1x = recipe.name == "1x"
-        batch_size = recipe.batch_size or (16 if is_1x else 8)
+        """For epochs of so many `images`, whose usual size at the head is `canvas`."""
+        is_transformer = detector.head.is_transformer
+        batch_size = training.batch_size or (16 if training.is_1x else 8)
         steps = math.ceil(images / batch_size)
-        uses_adam = not is_1x or is_transformer or is_swin
-        if is_1x:
-            epochs = 12
-            rate = (1e-4 if uses_adam else 0.01 if is_dense else 0.02) * batch_size / 16
+        is_swin = "Swin" in type(detector.backbone.network).__name__
+        uses_adam = not training.is_1x or is_transformer or is_swin
+        if training.is_1x:
+            sgd_rate = 0.02 if isinstance(detector.head, StockRcnnHead) else 0.01
+            epochs, rate = 12, (1e-4 if uses_adam else sgd_rate) * batch_size / 16
         else:
-            epochs = min(max(round(_DEFAULT_STEPS / steps), 12), 200)
-            rate = {(True, False): 1e-3, (True, True): 4e-4}.get((is_new, is_transformer), 1e-4)
-        return cls(
-            is_1x,
-            uses_adam,
-            recipe.epochs or epochs,
-            batch_size,
-            steps,
-            recipe.learning_rate or rate,
-        )
+            epochs = min(max(round(_USUAL_STEPS / steps), _FEWEST_EPOCHS), _MOST_EPOCHS)
+            rate = _RATES[novelty][is_transformer]
+            if detector.device == "cpu" and not training.epochs:
+                affordable = _CPU_OPERATIONS / (images * _operations(detector, canvas))
+                epochs = max(1, min(epochs, round(affordable)))
+        epochs, rate = training.epochs or epochs, training.learning_rate or rate
+        return cls(training.is_1x, uses_adam, epochs, batch_size, steps, rate)
 
     @property
     def steps(self) -> int:
@@ -81,3 +72,15 @@ class Schedule:
         else:
             warm_up, decay = self.steps / 20, (1 + math.cos(math.pi * done)) / 2
         return min(1, (step + 1) / max(warm_up, 1)) * decay
+
+
+def _operations(detector: SplitDetector, canvas: Size) -> int:
+    """Of the head's training on one image: a pass forwards, and twice that backwards."""
+    width, height = detector.backbone.padded(canvas)
+    maps = [
+        torch.ones(1, level.channels, -(-height // level.stride), -(-width // level.stride))
+        for level in detector.backbone.levels
+    ]
+    with FlopCounterMode(display=False) as counter:
+        detector.head.detect(maps, canvas, 1)
+    return 3 * counter.get_total_flops()

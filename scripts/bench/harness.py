@@ -10,7 +10,7 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
-from rotbench.system.allocator import keep_freed_memory
+from rotbench.system.allocator import claim_process
 
 Side = Callable[[], Callable[[], Any]]
 """Loads and warms up what it needs, and returns the work to be timed."""
@@ -35,7 +35,7 @@ class Comparison:
 
 
 def _measure(side: Side) -> tuple[float, float, Any]:
-    keep_freed_memory()
+    claim_process()
     work, times = side(), []
     while sum(times) < _ENOUGH_SECONDS and len(times) < _MOST_REPEATS:
         start = time.perf_counter()

@@ -17,11 +17,11 @@ import rotbench
 from rotbench.evaluation.staging import Staging
 from rotbench.evaluation.sweep import Sweep
 from rotbench.geometry import box_iou
-from rotbench.methods.pooling import pool_views
-from rotbench.methods.robust import Robust
-from rotbench.methods.spec import MethodSpec, Pool
-from rotbench.methods.views import Views
-from rotbench.models import as_detector
+from rotbench.methods.pooled_maps import pool_views
+from rotbench.methods.pooled_view import PooledView
+from rotbench.methods.robust import robust
+from rotbench.methods.scaled_image import ScaledImage
+from rotbench.models import load_detector
 from rotbench.models.devices import choose_device
 from rotbench.models.heads.neck import run_pyramid
 from rotbench.models.hub import load_pretrained
@@ -59,16 +59,16 @@ def as_tensor(image: np.ndarray) -> torch.Tensor:
 
 
 def read_photo(source: Path, size: int) -> np.ndarray:
-    return Views(rotbench.load_dataset(source).samples[0].read(), size / 640).pixels
+    return ScaledImage(rotbench.load_dataset(source).samples[0].read(), size / 640).pixels
 
 
 def our_features(source: Path, size: int):
-    detector, image = as_detector(stock_model("Faster R-CNN")), read_photo(source, size)
-    pool = Pool(0.0, MethodSpec.parse("ours16").pooled)
+    detector, image = load_detector(stock_model("Faster R-CNN")), read_photo(source, size)
+    pool = PooledView(0.0, MethodSpec.parse("ours16").pooled)
     detector.detect(image[:256, :256])
 
     def work():
-        [(_, maps)] = pool_views(detector.backbone, Views(image), [pool])
+        [(_, maps)] = pool_views(detector.backbone, ScaledImage(image), [pool])
         return [m.cpu().numpy() for m in run_pyramid(detector.fast_head.neck, maps).values()]
 
     return work
@@ -111,7 +111,7 @@ def stock_detect(model, pixels: torch.Tensor):
 
 
 def our_vanilla(name: str, source: Path):
-    detector, image = as_detector(stock_model(name)), read_photo(source, 640)
+    detector, image = load_detector(stock_model(name)), read_photo(source, 640)
     return lambda: [detector.detect(image).xyxy]
 
 
@@ -128,8 +128,8 @@ def vanilla(data: Path, work: Path) -> Iterator[Comparison]:
 
 
 def our_sweep(name: str, source: Path):
-    detector, dataset = as_detector(stock_model(name)), rotbench.load_dataset(source)
-    rows = [Robust(detector, method, size=SWEEP_SIZE) for method in METHODS]
+    detector, dataset = load_detector(stock_model(name)), rotbench.load_dataset(source)
+    rows = [robust(detector, method, size=SWEEP_SIZE) for method in METHODS]
     detector.detect(dataset.samples[0].read()[:256, :256])
 
     def run():

@@ -3,12 +3,16 @@
 It needs a quarter of the multiplications. GPUs' libraries have it built in; oneDNN does not.
 """
 
+import threading
+from functools import lru_cache
+
 import numba
 import numpy as np
 import torch
 from torch import Tensor
 
 from rotbench.models.fast.onednn import Convolution
+from rotbench.system.compiled import kernel, parallel_kernel
 
 FEWEST_CELLS = 100
 _TILE, _PATCH = 4, 6
@@ -30,7 +34,6 @@ class Winograd:
     """One image's 3 x 3 convolution with stride 1 and padding 1. The result is channels-last."""
 
     def __init__(self, weight: Tensor, bias: Tensor) -> None:
-        _share_threads()
         spectra = torch.einsum("pt,oit->poi", torch.kron(_KERNEL, _KERNEL), weight.flatten(2))
         # A matrix product for each point of the spectrum is a 1 x 1 convolution in groups.
         self._multiply = Convolution(spectra.flatten(0, 1)[..., None, None], groups=_PATCH**2)
@@ -40,17 +43,31 @@ class Winograd:
         _, channels, height, width = x.shape
         tiles = -(-height // _TILE) * -(-width // _TILE)
         spectra = torch.empty(tiles, _PATCH**2, channels)
-        _transform_input(x[0].permute(1, 2, 0).contiguous().numpy(), spectra.numpy())
+        is_parallel = _start_threads()
+        transform_input = _input_in_parallel if is_parallel else _input_rows
+        transform_output = _output_in_parallel if is_parallel else _output_rows
+        rows = -(-height // _TILE)
+        transform_input(0, rows, x[0].permute(1, 2, 0).contiguous().numpy(), spectra.numpy())
         products = self._multiply(spectra.view(1, tiles, 1, -1).permute(0, 3, 1, 2))
         by_tile = products.permute(0, 2, 3, 1).reshape(tiles, _PATCH**2, -1)
         result = torch.empty(height, width, len(self._bias))
-        _transform_output(by_tile.numpy(), self._bias, 0.0 if relu else -np.inf, result.numpy())
+        floor = 0.0 if relu else -np.inf
+        transform_output(0, rows, by_tile.numpy(), self._bias, floor, result.numpy())
         return result[None].permute(0, 3, 1, 2)
 
 
-def _share_threads() -> None:
-    """numba and torch use one OpenMP pool, and numba resizes it as it starts."""
+def _start_threads() -> bool:
+    """Whether numba's threads may be used. They abort if two threads, or a forked child, do."""
     threads = torch.get_num_threads()
+    if threads == 1 or threading.current_thread() is not threading.main_thread():
+        return False
+    _share_threads(threads)
+    return True
+
+
+@lru_cache(1)
+def _share_threads(threads: int) -> None:
+    """numba and torch use one OpenMP pool, and numba resizes it as it starts."""
     numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
     torch.set_num_threads(threads)
 
@@ -72,11 +89,11 @@ def _gather(rows: np.ndarray, out: np.ndarray) -> None:
         out[1, i], out[3, i] = (b - c) + _2 * (d - e), (b - c) + _8 * (d - e) + f
 
 
-@numba.njit(cache=True, parallel=True)
-def _transform_input(image: np.ndarray, spectra: np.ndarray) -> None:
+@kernel
+def _input_rows(first: int, last: int, image: np.ndarray, spectra: np.ndarray) -> None:
     height, width, channels = image.shape
     columns = -(-width // _TILE)
-    for row in numba.prange(len(spectra) // columns):
+    for row in range(first, last):
         patch = np.empty((_PATCH, _PATCH, channels), np.float32)
         half = np.empty_like(patch)
         for column in range(columns):
@@ -93,13 +110,13 @@ def _transform_input(image: np.ndarray, spectra: np.ndarray) -> None:
                 _spread(half[i], spectra[row * columns + column, _PATCH * i : _PATCH * (i + 1)])
 
 
-@numba.njit(cache=True, parallel=True)
-def _transform_output(
-    products: np.ndarray, bias: np.ndarray, floor: float, image: np.ndarray
+@kernel
+def _output_rows(
+    first: int, last: int, products: np.ndarray, bias: np.ndarray, floor: float, image: np.ndarray
 ) -> None:
     height, width, channels = image.shape
     columns, lowest = -(-width // _TILE), np.float32(floor)
-    for row in numba.prange(len(products) // columns):
+    for row in range(first, last):
         half = np.empty((_TILE, _PATCH, channels), np.float32)
         line = np.empty((_TILE, channels), np.float32)
         for column in range(columns):
@@ -111,3 +128,17 @@ def _transform_output(
                     for channel in range(channels):
                         value = line[j, channel] + bias[channel]
                         pixel[channel] = lowest if value < lowest else value
+
+
+@parallel_kernel
+def _input_in_parallel(first: int, last: int, image: np.ndarray, spectra: np.ndarray) -> None:
+    for row in numba.prange(first, last):
+        _input_rows(np.int64(row), np.int64(row) + 1, image, spectra)
+
+
+@parallel_kernel
+def _output_in_parallel(
+    first: int, last: int, products: np.ndarray, bias: np.ndarray, floor: float, image: np.ndarray
+) -> None:
+    for row in numba.prange(first, last):
+        _output_rows(np.int64(row), np.int64(row) + 1, products, bias, floor, image)

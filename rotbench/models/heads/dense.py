@@ -32,9 +32,10 @@ class Predictions:
     """Anchors on each level."""
 
     def __getitem__(self, image: int) -> "Predictions":
-        quality = None if self.quality is None else self.quality[image].float()
-        logits, boxes = self.logits[image].float(), self.boxes[image].float()
-        return Predictions(logits, boxes, quality, self.anchors, self.counts)
+        quality = None if self.quality is None else self.quality[image]
+        return Predictions(
+            self.logits[image], self.boxes[image], quality, self.anchors, self.counts
+        )
 
 
 class DenseHead(Head):
@@ -94,8 +95,9 @@ def classifier(width: int, outputs: int) -> nn.Conv2d:
 
 
 def rows(maps: Maps, columns: int) -> Tensor:
-    """(N, A * columns, H, W) on each level, as one (N, anchors, columns)."""
-    return torch.cat([m.permute(0, 2, 3, 1).reshape(len(m), -1, columns) for m in maps], dim=1)
+    """(N, A * columns, H, W) on each level, as one (N, anchors, columns) in float32."""
+    by_level = [level.permute(0, 2, 3, 1).reshape(len(level), -1, columns) for level in maps]
+    return torch.cat(by_level, dim=1).float()
 
 
 def pyramid_anchors(features: Maps, levels: list[Level], side: int) -> tuple[Tensor, list[int]]:

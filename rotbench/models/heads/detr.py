@@ -1,6 +1,10 @@
 """transformers' DETR and Deformable DETR, from their input projections on."""
 
+import re
+import threading
+from contextvars import ContextVar
 from copy import copy, deepcopy
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,16 +15,23 @@ from transformers import DeformableDetrConfig, DeformableDetrForObjectDetection,
 from rotbench.geometry import Size
 from rotbench.models.heads import HeadShape
 from rotbench.models.heads.dense import PRIOR_LOGIT
+from rotbench.models.heads.precision import give_float32
 from rotbench.models.split import Head, Level, Maps, Target
+
+# The modules whose outputs become positions, or set the type in which positions are computed.
+_GEOMETRY = (
+    r"bbox_predictor|bbox_embed\.\d+|model\.(input_proj\.\d+|reference_points|enc_output_norm)"
+    r"|.*\.sampling_offsets"
+)
+_given_maps: ContextVar[Maps] = ContextVar("maps")
+_proposals_lock = threading.Lock()
 
 
 class _GivenMaps(nn.Module):
     """Stands where the backbone was, and hands over maps that were computed elsewhere."""
 
-    maps: Maps
-
     def forward(self, pixels: Tensor, mask: Tensor) -> list[tuple[Tensor, Tensor]]:
-        maps, self.maps = self.maps, []
+        maps = _given_maps.get()
         masks = (nn.functional.interpolate(mask[None].float(), m.shape[2:])[0].bool() for m in maps)
         return list(zip(maps, masks, strict=True))
 
@@ -33,6 +44,9 @@ class DetrHead(Head):
         model.model.backbone = _GivenMaps()
         self.model, self.multiple = model, multiple
         self.proposals = getattr(model.config, "two_stage_num_proposals", 0)
+        for name, module in model.named_modules():
+            if re.fullmatch(_GEOMETRY, name):
+                give_float32(module)
 
     def _run(self, maps: Maps, sizes: list[Size], labels: list[Target] | None = None) -> Any:
         width, height = (
@@ -41,15 +55,20 @@ class DetrHead(Head):
         mask = torch.zeros(len(sizes), height, width, dtype=torch.bool, device=maps[0].device)
         for image, size in zip(mask, sizes, strict=True):
             image[: size[1], : size[0]] = True
-        self.model.model.backbone.maps = maps
-        config = self.model.config
-        if getattr(config, "two_stage", False):
-            # A small image can have fewer cells than there are proposals to pick.
-            cells = sum(level.shape[2] * level.shape[3] for level in maps)
-            config.two_stage_num_proposals = min(self.proposals, cells)
         # The model reads only the shape, type and device of the pixels.
         pixels = torch.empty(1, device=mask.device).expand(len(sizes), 3, height, width)
-        return self.model(pixel_values=pixels, pixel_mask=mask, labels=labels)
+        run = partial(self.model, pixel_values=pixels, pixel_mask=mask, labels=labels)
+        token = _given_maps.set(maps)
+        try:
+            if not getattr(self.model.config, "two_stage", False):
+                return run()
+            # A small image can have fewer cells than there are proposals to pick.
+            cells = sum(level.shape[2] * level.shape[3] for level in maps)
+            with _proposals_lock:
+                self.model.config.two_stage_num_proposals = min(self.proposals, cells)
+                return run()
+        finally:
+            _given_maps.reset(token)
 
     def detect(self, maps: Maps, size: Size, limit: int) -> tuple[Tensor, Tensor, Tensor]:
         outputs = self._run(maps, [size])

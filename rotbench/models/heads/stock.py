@@ -15,6 +15,7 @@ from torchvision.ops.poolers import LevelMapper
 from rotbench.geometry import Size
 from rotbench.models.heads import HeadShape
 from rotbench.models.heads.neck import pyramid, run_pyramid
+from rotbench.models.heads.precision import anchor_in_float32, give_float32
 from rotbench.models.split import Head, Level, Maps, Target
 
 _RATIOS = (0.5, 1.0, 2.0)
@@ -37,6 +38,9 @@ class StockRcnnHead(_StockHead):
     def __init__(self, model: Any, neck: nn.Module, levels: list[Level]) -> None:
         super().__init__(model, neck, levels)
         self.class_count = model.roi_heads.box_predictor.cls_score.out_features - 1
+        anchor_in_float32(model.rpn.anchor_generator)
+        give_float32(model.rpn.head)
+        give_float32(model.roi_heads.box_predictor)
         # torchvision guesses these from the first image's unpadded size, wrongly if it is small.
         pool = model.roi_heads.box_roi_pool
         pool.scales = [1 / level.stride for level in levels]
@@ -61,6 +65,11 @@ class StockRcnnHead(_StockHead):
 
 
 class StockDenseHead(_StockHead):
+    def __init__(self, model: Any, neck: nn.Module, levels: list[Level]) -> None:
+        super().__init__(model, neck, levels)
+        anchor_in_float32(model.anchor_generator)
+        give_float32(model.head)
+
     @property
     def class_count(self) -> int:
         return self.model.head.classification_head.num_classes

@@ -1,32 +1,45 @@
-"""`py:MODULE:NAME`: any function from an RGB array to `Detections`."""
+"""Any function from an RGB array to `Detections`, and `py:MODULE:NAME`."""
 
-import importlib
-import sys
 from collections.abc import Callable
-from operator import attrgetter
-from pathlib import Path
+from copy import copy
 from typing import Any
 
 import numpy as np
 
-from rotbench.detections import Detections, Detector
+from rotbench.detections import Detections
+from rotbench.detector import Detector, detect_padded
 from rotbench.errors import RotbenchError
-from rotbench.system.files import file_hash
+from rotbench.models.load import load_detector
+from rotbench.models.runtimes import LoadOptions
+from rotbench.system.imports import import_users
 
 
 class CallableDetector(Detector):
-    resizes_itself = True
+    """The function's attributes `classes` and `input_size` are read, if it has them."""
 
-    def __init__(self, function: Callable[[np.ndarray], Any], name: str) -> None:
-        if not callable(function):
-            raise RotbenchError(f"{name}: expected a callable, got {type(function).__name__}")
-        self.function, self.name = function, name
+    def __init__(self, function: Callable[[np.ndarray], Any]) -> None:
+        self.function = function
+        self.name = getattr(function, "__name__", type(function).__name__)
         if classes := getattr(function, "classes", None):
             self.classes = tuple(classes)
+        match getattr(function, "input_size", None):
+            case None:
+                pass
+            case (int(width), int(height)) if min(width, height) >= 16:
+                self.input_size = width, height
+            case other:
+                raise RotbenchError(
+                    f"{self.name}: expected input_size to be (width, height), got {other!r}"
+                )
 
     def detect(self, image: np.ndarray) -> Detections:
+        if self.input_size:
+            return detect_padded(self._call, image, self.input_size)
         # A copy, since the function may draw on pixels that other views still need.
-        found = self.function(image.copy())
+        return self._call(image.copy())
+
+    def _call(self, image: np.ndarray) -> Detections:
+        found = self.function(image)
         if not isinstance(found, Detections):
             raise RotbenchError(
                 f"{self.name}: expected it to return rotbench.Detections, "
@@ -35,18 +48,11 @@ class CallableDetector(Detector):
         return found
 
 
-def load(spec: str) -> CallableDetector:
-    _, _, path = spec.partition(":")
-    module_name, _, name = path.partition(":")
-    if not (module_name and name):
-        raise RotbenchError(f"--model {spec}: expected py:MODULE:NAME")
-    if str(Path.cwd()) not in sys.path:
-        sys.path.insert(0, str(Path.cwd()))
-    try:
-        module = importlib.import_module(module_name)
-        function = attrgetter(name)(module)
-    except (ImportError, AttributeError, SyntaxError) as error:
-        raise RotbenchError(f"--model {spec}: {error}") from None
-    detector = CallableDetector(function, spec)
-    detector.weights_hash = file_hash(Path(module.__file__)) if module.__file__ else None
+def load(function: Callable[[np.ndarray], Any], options: LoadOptions) -> Detector:
+    return CallableDetector(function)
+
+
+def load_named(spec: str, options: LoadOptions) -> Detector:
+    detector = copy(load_detector(import_users(spec), device=options.device))
+    detector.name = spec
     return detector

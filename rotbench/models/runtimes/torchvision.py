@@ -1,6 +1,7 @@
 """torchvision's Faster R-CNN, RetinaNet and FCOS families."""
 
 import pickle
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from torchvision.models.detection import FCOS, FasterRCNN, RetinaNet
 
 from rotbench.errors import RotbenchError, first_line
 from rotbench.models.heads.stock import StockDenseHead, StockRcnnHead
+from rotbench.models.runtimes import LoadOptions
 from rotbench.models.split import Backbone, Preprocessing, SplitDetector
 
 _COCO_SLOTS = models.detection.FCOS_ResNet50_FPN_Weights.COCO_V1.meta["categories"]
@@ -20,7 +22,8 @@ _COCO_SLOTS = models.detection.FCOS_ResNet50_FPN_Weights.COCO_V1.meta["categorie
 _TRAINED_WITHOUT_EPSILON = ("fasterrcnn_resnet50_fpn", "retinanet_resnet50_fpn")
 
 
-def load(name: str, weights: Path | None) -> SplitDetector:
+def load(name: str, options: LoadOptions) -> SplitDetector:
+    weights = options.weights
     if name not in models.list_models(models.detection):
         known = [name for name in models.list_models(models.detection) if "_fpn" in name]
         known = [name for name in known if name.startswith(("fasterrcnn", "retinanet", "fcos"))]
@@ -34,7 +37,11 @@ def load(name: str, weights: Path | None) -> SplitDetector:
         model.load_state_dict(state)
     except (KeyError, RuntimeError):
         raise RotbenchError(f"{weights}: these are not the weights of {name}") from None
-    return wrap(model, name, epsilon)
+    return wrap(model, name, epsilon).to(options.device)
+
+
+def load_object(model: Any, options: LoadOptions) -> SplitDetector:
+    return wrap(deepcopy(model)).to(options.device or str(next(model.parameters()).device))
 
 
 def _download(name: str, official: Any) -> dict[str, Tensor]:

@@ -1,58 +1,28 @@
-"""The folder that `train` writes for a network: safetensors weights and a description."""
+"""A folder that `train` wrote: a network, or an ACF model."""
 
-from dataclasses import asdict
-from importlib import import_module
 from pathlib import Path
-from typing import Any
 
-from safetensors import SafetensorError
-from safetensors.torch import load_file, save
-from torch import Tensor
-
-from rotbench.errors import RotbenchError, first_line
-from rotbench.models.description import DESCRIPTION, FORMAT_VERSION, WEIGHTS
-from rotbench.models.split import Preprocessing, SplitDetector
-from rotbench.system.files import write_bytes, write_json
-
-_BUILDERS = {
-    "rotbench": "assembled",
-    "torchvision": "runtimes.torchvision",
-    "transformers": "runtimes.transformers",
-}
+from rotbench.detector import Detector, TrainingRecord
+from rotbench.models import description
+from rotbench.models.runtimes import LoadOptions
+from rotbench.system.files import file_hash
 
 
-def build(architecture: dict[str, Any], labels: list[str], steps: Preprocessing) -> SplitDetector:
-    """Any architecture, with random weights and nothing downloaded."""
-    builder = import_module(f"rotbench.models.{_BUILDERS[architecture['source']]}")
-    return builder.build(architecture, labels, steps)
+def load(name: str, options: LoadOptions) -> Detector:
+    folder = Path(name)
+    described = description.read(folder)
+    detector: Detector
+    if described["kind"] == "acf":
+        from rotbench.acf.detector import AcfDetector
+        from rotbench.acf.model import AcfModel
 
+        detector = AcfDetector(AcfModel.load(folder))
+        detector.fingerprint = file_hash(folder / description.WEIGHTS)
+    else:
+        from rotbench.models.saved import load_network
 
-def write_tensors(path: Path, tensors: dict[str, Tensor]) -> None:
-    # Copies, because safetensors refuses the tied weights that some heads have.
-    copies = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
-    write_bytes(path, save(copies))
-
-
-def save_trained(detector: SplitDetector, folder: Path, training: dict[str, Any]) -> None:
-    write_tensors(folder / WEIGHTS, detector.network.state_dict())
-    description = {
-        "format": FORMAT_VERSION,
-        "kind": "network",
-        "method": detector.trained_for,
-        "boxes": detector.trained_boxes,
-        "classes": detector.labels,
-        "preprocessing": asdict(detector.backbone.preprocessing),
-        "architecture": detector.architecture,
-        "training": training,
-    }
-    write_json(folder / DESCRIPTION, description, indent=2)
-
-
-def load(folder: Path, described: dict[str, Any]) -> SplitDetector:
-    try:
-        steps = Preprocessing(**described["preprocessing"])
-        detector = build(described["architecture"], described["classes"], steps)
-        detector.network.load_state_dict(load_file(folder / WEIGHTS))
-    except (KeyError, TypeError, RuntimeError, SafetensorError, FileNotFoundError) as error:
-        raise RotbenchError(f"{folder}: the model is damaged: {first_line(error)}") from error
+        detector = load_network(folder, described).to(options.device)
+    detector.name = folder.resolve().name
+    marks = description.read_photo_marks(folder)
+    detector.training = TrainingRecord(described["method"], described["boxes"], marks)
     return detector

@@ -1,5 +1,6 @@
 """Hugging Face detectors: the DETRs split for pooling, and any other as a black box."""
 
+from copy import deepcopy
 from pathlib import Path
 from typing import Any, Self
 
@@ -7,11 +8,13 @@ import numpy as np
 import torch
 from transformers import AutoConfig, AutoImageProcessor, AutoModelForObjectDetection
 
-from rotbench.detections import Detections, Detector
+from rotbench.detections import Detections
+from rotbench.detector import Detector
 from rotbench.errors import RotbenchError, first_line
 from rotbench.models.devices import choose_device, hash_weights
 from rotbench.models.heads.detr import DetrHead
 from rotbench.models.hub import load_pretrained
+from rotbench.models.runtimes import LoadOptions
 from rotbench.models.split import Backbone, Preprocessing, SplitDetector
 
 _SPLITTABLE = ("detr", "deformable_detr")
@@ -20,12 +23,10 @@ _SPLITTABLE = ("detr", "deformable_detr")
 class BlackBox(Detector):
     """A model that runs whole, behind its own processor."""
 
-    resizes_itself = True
-
     def __init__(self, name: str, model: Any, processor: Any) -> None:
         self.name, self.model, self.processor = name, model.eval(), processor
         self.labels = _labels(model.config)
-        self.classes, self.weights_hash = tuple(filter(None, self.labels)), hash_weights(model)
+        self.classes, self.fingerprint = tuple(filter(None, self.labels)), hash_weights(model)
 
     def to(self, device: str | None) -> Self:
         self.device = str(self.model.to(choose_device(device)).device)
@@ -45,8 +46,12 @@ class BlackBox(Detector):
         return found[names != ""]
 
 
-def load(name: str) -> SplitDetector | BlackBox:
-    return wrap(load_pretrained(AutoModelForObjectDetection, name))
+def load(name: str, options: LoadOptions) -> Detector:
+    return wrap(load_pretrained(AutoModelForObjectDetection, name)).to(options.device)
+
+
+def load_object(model: Any, options: LoadOptions) -> Detector:
+    return wrap(deepcopy(model)).to(options.device or str(model.device))
 
 
 def wrap(model: Any) -> SplitDetector | BlackBox:

@@ -11,7 +11,7 @@ from scipy.special import softmax
 
 from rotbench.errors import RotbenchError
 from rotbench.geometry import signed
-from rotbench.methods.orientation import FEATURES
+from rotbench.methods.steer.orientation import FEATURES
 from rotbench.system.files import write_bytes
 
 SHIPPED = Path(__file__).with_name("probe.safetensors")
@@ -30,6 +30,8 @@ share their weights, so a quarter turn of the image moves the answer by exactly 
 class Probe:
     weights: np.ndarray
     """From features to Fourier coefficients."""
+    made_from: str = ""
+    """A fingerprint of the images that `calibrate` fitted it to."""
 
     def logits(self, features: np.ndarray) -> np.ndarray:
         return np.tensordot(features @ self.weights, BASIS, 2)
@@ -43,18 +45,21 @@ class Probe:
         return np.abs(signed(estimates - angles))
 
     def save(self, path: Path) -> None:
-        write_bytes(path, save({"weights": np.ascontiguousarray(self.weights, np.float32)}, _MARK))
+        weights = np.ascontiguousarray(self.weights, np.float32)
+        write_bytes(path, save({"weights": weights}, _MARK | {"made_from": self.made_from}))
 
     @classmethod
     def load(cls, path: Path | None = None) -> Self:
         try:
             with safe_open(path or SHIPPED, "np") as file:
-                weights = file.get_tensor("weights") if file.metadata() == _MARK else np.zeros(0)
+                metadata = file.metadata() or {}
+                is_marked = metadata.items() >= _MARK.items()
+                weights = file.get_tensor("weights") if is_marked else np.zeros(0)
         except SafetensorError:
             weights = np.zeros(0)
         if weights.shape != (FEATURES, BASIS.shape[1]) or not np.isfinite(weights).all():
             raise RotbenchError(f"{path}: not a probe that `rotbench calibrate` wrote")
-        return cls(weights)
+        return cls(weights, metadata.get("made_from", ""))
 
 
 def likeliest(probabilities: np.ndarray) -> tuple[float, float]:

@@ -1,0 +1,26 @@
+"""The options of a detector under a method."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import click
+
+from rotbench.settings import FILE, POSITIVE, ModelSettings, setting
+
+
+@dataclass(frozen=True, kw_only=True)
+class MethodSettings(ModelSettings):
+    """What `robust` takes, and `evaluate` and `predict` with it."""
+
+    tta_boxes: str = setting(
+        "ellipse",
+        click.Choice(["ellipse", "corners"]),
+        "How a box is carried back from an oblique view: round its ellipse, or its corners.",
+    )
+    probe: Path | None = setting(None, FILE, "An orientation probe from `calibrate`, for steer.")
+    max_detections: int | None = setting(None, POSITIVE, "For each image.  [default: 100]")
+    precision: str = setting(
+        "float32",
+        click.Choice(["float32", "bfloat16", "float16"]),
+        "The backbone's. The shorter types are faster, and move the scores a little.",
+    )

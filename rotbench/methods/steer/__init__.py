@@ -1,0 +1,1 @@
+"""Steer: estimate the roll, then run only the views that it calls for."""
