@@ -1,6 +1,7 @@
 """The rows of a sweep: each model under each of its methods."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
@@ -54,35 +55,35 @@ def make_rows(
     `boxes` is the labels' box rule.
     """
     rows: list[Row] = []
-    refusals: dict[int, list[Unsuited]] = {}
     shared = listed_methods(methods)
+    refusals: dict[int, list[Unsuited]] = defaultdict(list)
     for detector, own_methods in entries:
-        size, wanted = settings.size, listed_methods(own_methods) or shared
+        size, wanted = settings.size, listed_methods(own_methods)
         if isinstance(detector, RobustDetector):
-            if own_methods or (len(entries) == 1 and shared not in ([], ["vanilla"])):
+            if wanted or (len(entries) == 1 and shared not in ([], ["vanilla"])):
                 raise RotbenchError(
-                    f"{detector.name} already has the method {detector.method.name}"
+                    f"{detector.name} has the method {detector.method.name} already"
                 )
             size, wanted, detector = size or detector.size, [detector.method], detector.detector
-        if not wanted:
-            wanted = [detector.training.method] if detector.training else list(DEFAULT_METHODS)
-        own = []
-        for place, name in enumerate(wanted):
+        default = [detector.training.method] if detector.training else DEFAULT_METHODS
+        own: list[Row] = []
+        for place, name in enumerate(wanted or shared or default):
             method = method_for(detector, name, settings, boxes)
             try:
                 checked = method.check(detector)
             except Unsuited as refusal:
-                refusals.setdefault(place, []).append(refusal)
-                is_last_hope = len(refusals[place]) == len(entries) or (
-                    not own and place == len(wanted) - 1
-                )
-                if wanted is not shared or is_last_hope:
+                if wanted or not shared:
                     raise
+                refusals[place].append(refusal)
             else:
                 own.append(Row(detector.name, checked, method, size, settings.resize_canvas))
+        if not own:
+            raise refusals[0][-1]
         rows += _named_apart(own, rows)
-    for refusal in (refusal for group in refusals.values() for refusal in group):
-        log.info("Left out: %s", refusal)
+    for group in refusals.values():
+        if len(group) == len(entries):
+            raise group[0]
+        log.info("Left out: %s", "; ".join(map(str, group)))
     refuse_unused(settings, [row.method for row in rows])
     if settings.names and len(settings.names) != len(rows):
         raise RotbenchError(f"--name: expected one for each of the {len(rows)} rows")

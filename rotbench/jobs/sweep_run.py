@@ -131,9 +131,9 @@ class SweepRun:
     def _sweep_and_score(self, scratch: Path, folder: Path | None) -> Run | None:
         """The run, in the one process that is to write it. Its detections go into `folder`."""
         sweep = self._sweep(scratch)
-        upright = fixed_input.upright_sweep(sweep)
-        for part in filter(None, (sweep, upright)):
-            part.run()
+        sweep.run()
+        if upright := fixed_input.upright_sweep(sweep):
+            upright.run()
         barrier()
         if not is_leader():
             return None

@@ -38,7 +38,7 @@ class Checkpoint:
     @classmethod
     def take(cls, stepper: Stepper, progress: Progress) -> Self:
         groups = {"network": stepper.network.state_dict()} | stepper.optimiser.state_dict()["state"]
-        tensors = {}
+        tensors: dict[str, Tensor] = {}
         for group, own in groups.items():
             tensors |= {f"{group}/{key}": value for key, value in snapshot(own).items()}
         tensors |= {f"best/{key}": value for key, value in progress.best_weights.items()}

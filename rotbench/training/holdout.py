@@ -33,7 +33,7 @@ def divide(
 
     With too few photos to hold any out, `fallback` is only reported on.
     """
-    reserved = None
+    reserved = validation = None
     if is_only_split:
         dataset, reserved = hold_out(dataset)
     if named:

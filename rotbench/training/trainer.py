@@ -16,7 +16,7 @@ from rotbench.datasets.names import match_classes
 from rotbench.detector import TrainingRecord
 from rotbench.errors import RotbenchError
 from rotbench.evaluation.staging import Staging
-from rotbench.geometry import Rotation, Size
+from rotbench.geometry import Size
 from rotbench.images import scaled_size
 from rotbench.methods import make_method
 from rotbench.methods.feature_pooling import offsets_of, trained_offsets
@@ -133,7 +133,7 @@ class Trainer:
 
     def run(self, arm: Arm, detector: SplitDetector, checkpoint: Path) -> Progress:
         stepper, held = self._stepper(detector), self.photos.validation
-        validator = held and partial(validate, stepper.inputs, held, self._validation(arm))
+        validator = partial(validate, stepper.inputs, held, self._validation(arm)) if held else None
         is_pretrained = self.start.novelty is Novelty.NONE
         examples = partial(self._epoch, arm)
         loop = Loop(arm, stepper, examples, validator, self.photos.chooses_weights, is_pretrained)
@@ -199,7 +199,7 @@ class Trainer:
         """The size of a middling photo, at a middling angle, as the backbone gets it."""
         sample = sorted(self.samples, key=lambda s: math.prod(s.size))[len(self.samples) // 2]
         angle = 0 if sample.angle is not None or self.staging.angles.fixed == (0,) else 20
-        rotation: Rotation = self.staging.rotation(sample, angle)
+        rotation = self.staging.rotation(sample, angle)
         return scaled_size(
             rotation.size, self.first.scale(self.staging.scaled_by(sample, rotation))
         )

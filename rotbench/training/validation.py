@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import torch
 
-from rotbench.datasets import Dataset
+from rotbench.datasets import Dataset, Sample
 from rotbench.datasets.names import match_classes
 from rotbench.metrics.ap import Evaluation
 from rotbench.system.threads import ahead
@@ -21,7 +21,8 @@ def validate(inputs: Inputs, dataset: Dataset, examples: list[Example]) -> dict[
     if inputs.cache is None:
         detector.backbone.clear_caches()
     names = match_classes(detector.classes or (), dataset.names)
-    samples, detections = [], []
+    samples: list[Sample] = []
+    detections = []
     for example, fetched in zip(examples, ahead(inputs.fetch, examples), strict=True):
         features = inputs.features(fetched, example.view)
         found = detector.detect_in(features.maps, features.rotation.size)
