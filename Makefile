@@ -11,9 +11,11 @@ LAUNCH := $(if $(filter 0 1,$(GPUS)),$(BIN)/python,$(BIN)/torchrun --standalone 
 PAPER := table1 table2 table3 fig2 fig3 fig6 fig7 fig9 fig10
 FEW := $(if $(filter smoke,$(SCALE)),--limit 4)
 SETS := $(if $(FEW),runs/paper/smoke,data)
+POOLING := $(BIN)/rotbench eval "$(DATA)/coco" --model facebook/detr-resnet-50 --size 384 \
+	--method vanilla,vanilla-tuned,ours16
 
 .PHONY: help install demo test bench coco-rot voc-rot $(PAPER) \
-	reproduce-small reproduce-heads reproduce-steer reproduce-acf
+	reproduce-pooling reproduce-small reproduce-heads reproduce-steer reproduce-acf
 
 help:
 	@sed -n 's/^## //p' Makefile
@@ -61,8 +63,14 @@ voc-rot: $(INSTALLED)
 $(PAPER): $(INSTALLED)
 	$(LAUNCH) -m scripts.paper $@ --data "$(DATA)" --scale $(SCALE) $(if $(FRUIT),--fruit "$(FRUIT)")
 
-## reproduce-small  Table 1 at a CPU's scale, on DATA/inria
+## reproduce-pooling  ours16 on a stock DETR, beside a vanilla head tuned alike
+reproduce-pooling: $(INSTALLED)
+	$(POOLING) --angles random --out runs/reproduce-pooling/random
+	$(POOLING) --angles 0:360:45 --out runs/reproduce-pooling/by-angle
+
+## reproduce-small  Light heads on DATA/inria: by the defaults, and by the paper's protocol
 reproduce-small: $(INSTALLED)
+	$(BIN)/python -m scripts.reproduce_small defaults --data "$(DATA)"
 	$(BIN)/python -m scripts.reproduce_small table1 --data "$(DATA)"
 
 ## reproduce-heads  ATSS, FSAF, YOLOF and Swin-T in the same setting

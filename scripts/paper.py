@@ -56,7 +56,9 @@ class Runner:
             return out
         self.done.add(out)
         split, boxes = PAPER["data"][data]["train"], PAPER["data"][data]["boxes"]
-        common = f"--split {split} --boxes {boxes} --augment-boxes corners --resize-canvas"
+        common = f"--split {split} --boxes {boxes} --resize-canvas"
+        if "--augment" in options:
+            common += " --augment-boxes corners"
         common += "".join(
             f" --{key} {self.scale[key]}" for key in ("limit", "size") if key in self.scale
         )
@@ -117,7 +119,9 @@ class Runner:
             detector = load_detector(row["folder"])
             detector.name = row["label"]
             entries.append((detector, row.get("test", row["method"])))
-        options = {"boxes": PAPER["data"][data]["boxes"], "tta_boxes": "corners"}
+        options = {"boxes": PAPER["data"][data]["boxes"]}
+        if any("tta" in methods for _, methods in entries):
+            options["tta_boxes"] = "corners"
         run = evaluate(
             self.test_set(data), entries, angles=angles, out=out, resize_canvas=True, **options
         )

@@ -1,36 +1,29 @@
 """The paper's comparison at a scale that suits a CPU: light heads on INRIA Person."""
 
+import tempfile
+import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import click
-from rotbench.training.plan import Arm
 
 from rotbench.datasets import Dataset, load_dataset
-from rotbench.evaluation.staging import Staging
-from rotbench.geometry import AngleSet
 from rotbench.jobs.evaluate import evaluate
-from rotbench.jobs.train import Training, train
+from rotbench.jobs.train import Arm, Training, train
 from rotbench.metrics.curves import Point, gain, mean_point
-from rotbench.models import load_detector
-from rotbench.models.heads import HeadShape
 from rotbench.report.run import Run
 from rotbench.report.tables import Row, as_text
 from rotbench.system.allocator import claim_process
-from rotbench.system.files import write_text
-from rotbench.training.recipes import Recipe
+from rotbench.system.files import read_json, write_json, write_text
 
-ROTATED = Staging(AngleSet(), boxes="corners")
-UPRIGHT = Staging(AngleSet.parse("0"), boxes="corners")
-# Chosen for vanilla on the held-out tenth of the training images. Random angles alone, as in
-# the paper.
-SETTING = Training(
-    "fcos:resnet18",
-    ROTATED,
-    Recipe(epochs=12, learning_rate=1e-3, level_copies=False),
-    HeadShape(width=64, depth=2, strides=(16, 32)),
-    size=192,
+DEFAULT = Training(
+    "fcos:resnet18", boxes="corners", size=192, head_width=64, head_depth=2, head_strides=(16, 32)
 )
+# Each photo at one angle, and the plain maximum. The length was chosen for vanilla, on the
+# held-out tenth of the training images.
+PAPER = replace(DEFAULT, epochs=12, fixed_angles=True, pooling="max")
+# Method and epochs. The longest vanilla takes about as long as ours16 with its features.
+DEFAULT_ARMS = (("ours16", 48), ("vanilla", 48), ("vanilla", 144))
 # Each arm's name, method and augmentation.
 ARMS = (
     ("vanilla", "vanilla", 1),
@@ -66,9 +59,11 @@ class Study:
         angles: str = "random",
         limit: int | None = None,
     ) -> Run:
-        models = [(load_detector(arm.out), methods) for arm, methods in entries]
-        test = replace(self.test, samples=self.test.samples[:limit])
-        return evaluate(test, models, angles=angles, out=self.out / name, tta_boxes="corners")
+        models = [(arm.out, methods) for arm, methods in entries]
+        tta_boxes = "corners" if any("tta" in methods for _, methods in entries) else None
+        return evaluate(
+            self.test, models, angles=angles, limit=limit, out=self.out / name, tta_boxes=tta_boxes
+        )
 
     def table(self, name: str, rows: list[Row]) -> None:
         write_text(self.out / f"{name}.md", as_text(rows, left=1) + "\n")
@@ -90,11 +85,11 @@ def table1(study: Study) -> None:
     repeats = [
         study.arm(f"{m}-seed{s}", m, seed=s) for m in ("vanilla", "ours16") for s in SEEDS[1:]
     ]
-    train(study.training, SETTING, [*arms, *repeats])
+    train(study.training, PAPER, [*arms, *repeats])
     start = study.arm("upright", "vanilla")
-    train(study.training, replace(SETTING, staging=UPRIGHT), [start])
-    half = replace(SETTING.recipe, epochs=(SETTING.recipe.epochs or 0) // 2)
-    tuned = study.pair("tuned", Training(str(start.out), ROTATED, half))
+    train(study.training, replace(PAPER, angles="0", pooling=None), [start])
+    fine_tuning = Training(start.out, boxes="corners", epochs=6, fixed_angles=True, pooling="max")
+    tuned = study.pair("tuned", fine_tuning)
 
     with_tta = {"vanilla": "vanilla,tta4", "ours16": "ours16,ours16+tta4"}
     entries = [(arm, with_tta.get(arm.method, arm.method)) for arm in [*arms, start, *tuned]]
@@ -133,6 +128,34 @@ def table1(study: Study) -> None:
     )
 
 
+def defaults(study: Study) -> None:
+    """Pooling against vanilla under the default recipe, at equal steps and at equal time."""
+    timings = study.out / "cpu-seconds.json"
+    seconds, arms = read_json(timings) if timings.exists() else {}, []
+    for method, epochs in DEFAULT_ARMS:
+        name = f"default-{method}-{epochs}"
+        arms.append(study.arm(name, method))
+        # A cache of its own, so that its time includes its features.
+        with tempfile.TemporaryDirectory(dir=study.out) as cache:
+            start = time.process_time()
+            train(study.training, replace(DEFAULT, epochs=epochs, cache=cache), arms[-1:])
+        seconds.setdefault(name, time.process_time() - start)
+        write_json(timings, seconds)
+    entries = [(arm, "vanilla,tta4" if arm.method == "vanilla" else arm.method) for arm in arms]
+    points = points_of(study.sweep("default-random", entries))
+    by_angle = study.sweep("default-curves", [(arm, arm.method) for arm in arms], "0:360:30")
+    curves = {(curve.model, curve.method): curve for curve in by_angle.curves}
+    longest, rows = points[arms[-1].out.name, "vanilla"], []
+    for (model, method), point in points.items():
+        row = scored(model + " + tta4" * (method == "tta4"), point, longest)
+        row |= {"CPU minutes": seconds[model] / 60, "upright": "", "mean": "", "upright (%)": ""}
+        if curve := curves.get((model, method)):
+            upright, mean = curve.upright.scores[0], curve.mean.scores[0]
+            row |= {"upright": upright, "mean": mean, "upright (%)": 100 * upright / mean}
+        rows.append(row)
+    study.table("defaults", rows)
+
+
 def vanilla_and_pooled(study: Study, name: str, pairs: list[list[Arm]]) -> None:
     points = points_of(study.sweep(name, [(arm, arm.method) for pair in pairs for arm in pair]))
     rows = []
@@ -144,21 +167,21 @@ def vanilla_and_pooled(study: Study, name: str, pairs: list[list[Arm]]) -> None:
 
 def heads(study: Study) -> None:
     names = ("atss", "fsaf", "yolof")
-    pairs = [study.pair(name, replace(SETTING, model=f"{name}:resnet18")) for name in names]
+    pairs = [study.pair(name, replace(PAPER, model=f"{name}:resnet18")) for name in names]
     vanilla_and_pooled(study, "heads", pairs)
 
 
 def swin(study: Study) -> None:
     # Swin is several times as slow on a CPU, so it gets fewer views and no mirror images.
-    setting = replace(SETTING, model="fcos:swin_t", recipe=replace(SETTING.recipe, mirror=False))
+    setting = replace(PAPER, model="fcos:swin_t", mirror=False)
     vanilla_and_pooled(study, "swin", [study.pair("fcos-swin_t", setting, "ours4")])
 
 
-PARTS = {"table1": table1, "heads": heads, "swin": swin}
+PARTS = {"defaults": defaults, "table1": table1, "heads": heads, "swin": swin}
 
 
 @click.command(help=__doc__)
-@click.argument("part", type=click.Choice(list(PARTS)), default="table1")
+@click.argument("part", type=click.Choice(list(PARTS)), default="defaults")
 @click.option("--data", type=Path, required=True, help="The folder that holds inria.")
 @click.option("--out", type=Path, default="runs/reproduce-small")
 def main(part: str, data: Path, out: Path) -> None:
@@ -166,6 +189,7 @@ def main(part: str, data: Path, out: Path) -> None:
     training, test = (load_dataset(data / "inria", split) for split in ("train", "test"))
     # As in the paper's toolbox, images with no objects do not train.
     training.samples = [sample for sample in training.samples if sample.instances]
+    out.mkdir(parents=True, exist_ok=True)
     PARTS[part](Study(training, test, out))
 
 

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import click
 import numpy as np
-from rotbench.methods.scene import Scene, Shot
+from rotbench.methods.view_cache import ViewCache
+from rotbench.methods.views import Views
 
 from rotbench.datasets import Dataset, Sample, load_dataset
 from rotbench.datasets.names import match_classes
@@ -15,7 +16,7 @@ from rotbench.datasets.rotated import rotate_sample
 from rotbench.detections import Detections
 from rotbench.detector import Detector
 from rotbench.geometry import Rotation, random_angle
-from rotbench.methods import orientation, steer
+from rotbench.methods.steer import orientation, planning
 from rotbench.methods.scaled_image import ScaledImage
 from rotbench.methods.steer.probe import Probe
 from rotbench.metrics.ap import Evaluation
@@ -64,34 +65,34 @@ class Case:
         self.probabilities = self.probe.probabilities(
             self._kept("scene", self._describe)["features"]
         )
-        self.look = cache(self._look)
+        self.detect_at = cache(self._detect_at)
 
     def _kept(self, name: str, compute) -> dict[str, np.ndarray]:
         path = self.folder / f"{self.source.id}-{self.angle}-{name}.npz"
         if not path.exists():
-            views = ScaledImage(
+            image = ScaledImage(
                 self.rotation.image(self.source.read()), SIZE / max(self.source.size)
             )
-            np.savez(path, **compute(views))
+            np.savez(path, **compute(image))
         return dict(np.load(path))
 
-    def _describe(self, views: ScaledImage) -> dict[str, np.ndarray]:
+    def _describe(self, image: ScaledImage) -> dict[str, np.ndarray]:
         return {
-            "features": orientation.describe(orientation.scene_square(views.pixels, views.outline))
+            "features": orientation.describe(orientation.scene_square(image.pixels, image.outline))
         }
 
-    def _look(self, turn: float) -> Detections:
-        def detect(views: ScaledImage) -> dict[str, np.ndarray]:
-            found = Shot(Scene(views), detector()).look(turn, "ellipse")
+    def _detect_at(self, turn: float) -> Detections:
+        def detect(image: ScaledImage) -> dict[str, np.ndarray]:
+            found = Views(ViewCache(image), detector()).detect_at(turn, "ellipse")
             return {"xyxy": found.xyxy, "scores": found.scores, "class_names": found.class_names}
 
         return Detections(**self._kept(f"{turn:g}", detect))
 
-    def run(self, tuning: steer.Tuning) -> tuple[Detections, int]:
-        course = steer.choose_views(self.probabilities, tuning)
-        found = steer.combine(course, self.look, tuning).best(100)
+    def run(self, constants: planning.Constants) -> tuple[Detections, int]:
+        plan = planning.choose_views(self.probabilities, constants)
+        found = planning.combine(plan, self.detect_at, constants).best(100)
         names = [self.names.get(name, "") for name in found.class_names.tolist()]
-        passes = len(course.quarters) + (course.upright is not None)
+        passes = len(plan.quarters) + (plan.upright is not None)
         return Detections(found.xyxy, found.scores, names), passes
 
 
@@ -116,11 +117,11 @@ def load_cases(data: Path, work: Path) -> list[tuple[Dataset, list[Case]]]:
     return groups
 
 
-def measure(groups: list[tuple[Dataset, list[Case]]], tuning: steer.Tuning) -> list[float]:
+def measure(groups: list[tuple[Dataset, list[Case]]], constants: planning.Constants) -> list[float]:
     """mAP on each source, and then the mean number of passes."""
     scores, passes = [], []
     for truth, cases in groups:
-        found, counts = zip(*(case.run(tuning) for case in cases), strict=True)
+        found, counts = zip(*(case.run(constants) for case in cases), strict=True)
         scores.append(Evaluation(truth, found).match().metrics()["mAP"])
         passes += counts
     return [*scores, float(np.mean(passes))]
@@ -131,14 +132,14 @@ def measure(groups: list[tuple[Dataset, list[Case]]], tuning: steer.Tuning) -> l
 @click.option("--work", type=Path, default="runs/steer-fit")
 def main(data: Path, work: Path) -> None:
     claim_process()
-    groups, tuning = load_cases(data, work), steer.Constants()
+    groups, constants = load_cases(data, work), planning.Constants()
     for name, values in [*CANDIDATES.items()] * 2:
-        trials = {value: measure(groups, replace(tuning, **{name: value})) for value in values}
+        trials = {value: measure(groups, replace(constants, **{name: value})) for value in values}
         print(name, {value: np.round(row, 2).tolist() for value, row in trials.items()}, flush=True)
         best = max(trials, key=lambda value: np.mean(trials[value][:-1]))
-        if np.mean(trials[best][:-1]) >= np.mean(measure(groups, tuning)[:-1]) + LEAST_GAIN:
-            tuning = replace(tuning, **{name: best})
-    print(tuning, measure(groups, tuning))
+        if np.mean(trials[best][:-1]) >= np.mean(measure(groups, constants)[:-1]) + LEAST_GAIN:
+            constants = replace(constants, **{name: best})
+    print(constants, measure(groups, constants))
 
 
 if __name__ == "__main__":

@@ -20,12 +20,11 @@ def import_users(spec: str) -> Any:
     module, _, name = spec.removeprefix("py:").partition(":")
     if not (module and name):
         raise RotbenchError(f"{spec}: expected py:MODULE:NAME")
-    here = str(Path.cwd())
-    sys.path.insert(0, here)
+    # It stays on the path, since the module may import its neighbours as it runs.
+    if str(Path.cwd()) not in sys.path:
+        sys.path.insert(0, str(Path.cwd()))
     importlib.invalidate_caches()
     try:
         return pkgutil.resolve_name(f"{module}:{name}")
     except (ImportError, AttributeError, SyntaxError, ValueError) as error:
         raise RotbenchError(f"{spec}: {error}") from None
-    finally:
-        sys.path.remove(here)

@@ -16,10 +16,11 @@ from torchvision.transforms.functional import InterpolationMode, normalize, resi
 import rotbench
 from rotbench.evaluation.staging import Staging
 from rotbench.evaluation.sweep import Sweep
-from rotbench.geometry import box_iou
+from rotbench.geometry import around_circle, box_iou
 from rotbench.methods.pooled_maps import pool_views
 from rotbench.methods.pooled_view import PooledView
-from rotbench.methods.robust import robust
+from rotbench.methods import make_method
+from rotbench.evaluation.rows import Row
 from rotbench.methods.scaled_image import ScaledImage
 from rotbench.models import load_detector
 from rotbench.models.devices import choose_device
@@ -28,7 +29,7 @@ from rotbench.models.hub import load_pretrained
 from scripts.bench import direct, inputs
 from scripts.bench.harness import Comparison
 
-METHODS, ANGLES = ("vanilla", "tta4", "ours4", "ours8", "ours16"), range(0, 360, 30)
+METHODS, ANGLES = ("vanilla", "tta4", *(f"ours{n}-untuned" for n in (4, 8, 16))), range(0, 360, 30)
 SWEEP_SIZE, SWEEP_GOALS = 512, {"DETR": 8, "Faster R-CNN": 4}
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
@@ -64,11 +65,11 @@ def read_photo(source: Path, size: int) -> np.ndarray:
 
 def our_features(source: Path, size: int):
     detector, image = load_detector(stock_model("Faster R-CNN")), read_photo(source, size)
-    pool = PooledView(0.0, MethodSpec.parse("ours16").pooled)
+    pool = PooledView(0.0, around_circle(16))
     detector.detect(image[:256, :256])
 
     def work():
-        [(_, maps)] = pool_views(detector.backbone, ScaledImage(image), [pool])
+        [(maps, _, _)] = pool_views(detector.backbone, ScaledImage(image), [pool])
         return [m.cpu().numpy() for m in run_pyramid(detector.fast_head.neck, maps).values()]
 
     return work
@@ -129,7 +130,7 @@ def vanilla(data: Path, work: Path) -> Iterator[Comparison]:
 
 def our_sweep(name: str, source: Path):
     detector, dataset = load_detector(stock_model(name)), rotbench.load_dataset(source)
-    rows = [robust(detector, method, size=SWEEP_SIZE) for method in METHODS]
+    rows = [Row(name, detector, make_method(method), SWEEP_SIZE) for method in METHODS]
     detector.detect(dataset.samples[0].read()[:256, :256])
 
     def run():
@@ -138,7 +139,7 @@ def our_sweep(name: str, source: Path):
         sweep.run()
         [result] = sweep.results()
         return [
-            result.detections(shot, sweep.names).xyxy for shot in range(len(rows) * len(ANGLES))
+            result.detections(trial, sweep.names).xyxy for trial in range(len(rows) * len(ANGLES))
         ]
 
     return run
@@ -153,7 +154,7 @@ def direct_sweep(name: str, source: Path):
     def run():
         photo, scale, results = as_tensor(sample.read()), SWEEP_SIZE / max(sample.size), []
         for method in METHODS:
-            backbone.views = int(method[4:]) if method.startswith("ours") else 1
+            backbone.views = int(method[4:].partition("-")[0]) if method.startswith("ours") else 1
             for angle in ANGLES:
                 turned = rotate(photo, angle, InterpolationMode.BILINEAR, expand=True)
                 pixels = resize(turned, [round(side * scale) for side in turned.shape[1:]])
