@@ -19,7 +19,7 @@ def turn(tmp_path, rotbench):
     def run(objects, angle, *options, size=(100, 60)):
         source = write_coco(tmp_path / "in", objects, size)
         printed = rotbench(
-            "make-dataset", source, tmp_path / "out", "--angles", angle, *options
+            "make-dataset", source, tmp_path / "out", "--angles", angle, "--overwrite", *options
         ).out
         return read_json(tmp_path / "out" / "annotations.json")["annotations"], printed
 
@@ -182,3 +182,33 @@ def test_splits_are_found_by_their_usual_names(tmp_path):
         for split in (None, "train", "val2017")
     ]
     assert folders == ["val2017", "train2017", "val2017"]
+
+
+@pytest.mark.parametrize("mask", ["masks/{}.png", "extra/{}.png", "images/{}.bmp"])
+def test_a_missing_image_is_not_replaced_by_its_mask(blocks, tmp_path, rotbench, mask):
+    for id_ in range(1, 5):
+        save_image(blocks / mask.format(id_), size=(121, 80))
+    (blocks / "images" / "2.png").unlink()
+    assert "2.png: the image is missing" in rotbench.fails("make-dataset", blocks, tmp_path / "out")
+
+
+def test_cvats_masks_are_objects(tmp_path):
+    mask = {"segmentation": masks.encode(block_mask()), "iscrowd": 1}
+    dataset = load_dataset(write_coco(tmp_path, [mask | {"attributes": {"occluded": False}}, mask]))
+    assert [item.crowd for item in dataset.samples[0].instances] == [False, True]
+
+
+def test_shapes_are_cut_to_the_photo_before_the_turn(turn):
+    half = {"bbox": [80, 20, 40, 20], "segmentation": [[80, 20, 120, 20, 120, 40, 80, 40]]}
+    objects = [half, {"bbox": half["bbox"]}, {"bbox": [40, 65, 10, 10]}]
+    [polygon, box], printed = turn(objects, 45)
+    assert polygon["bbox"][2:] == pytest.approx([20 * 2**0.5] * 2, abs=0.01)
+    assert box["bbox"][2:] == pytest.approx([20, 20], abs=0.01) and box["area"] == 400
+    assert "2 objects clipped for" in printed and "1 objects dropped for lying outside" in printed
+
+
+def test_a_fifth_number_is_degrees_clockwise(tmp_path, rotbench):
+    source = write_coco(tmp_path, [{"bbox": [50, 30, 40, 10, 90]}])
+    assert load_dataset(source).samples[0].boxes.tolist() == [[45, 10, 55, 50]]
+    write_coco(tmp_path, [{"bbox": [50, 30, 40, 10, 1.57]}])
+    assert "degrees clockwise" in rotbench.fails("occupancy", source)

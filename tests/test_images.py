@@ -1,9 +1,13 @@
+import subprocess
+import sys
+
+import cv2
 import numpy as np
 import pytest
 from PIL import Image
 
-from rotbench import RotbenchError, read_image
-from tests.helpers import read_json, save_image, texture, write_coco
+from rotbench import Rotation, RotbenchError, make_dataset, read_image
+from tests.helpers import ROOT, read_json, save_image, texture, write_coco
 
 
 def exif(orientation):
@@ -72,3 +76,55 @@ def test_an_image_past_the_limit_is_refused(tmp_path):
     Image.new("1", (20_001, 1)).save(tmp_path / "a.png")
     with pytest.raises(RotbenchError, match="outside the limits"):
         read_image(tmp_path / "a.png")
+
+
+DEEP = {
+    "12 bits": ("a.png", lambda shades: shades.astype(np.uint16) * 16),
+    "counts": ("a.png", lambda shades: shades.astype(np.uint16) * 4 + 7000),
+    "colour": ("a.png", lambda shades: np.dstack([shades.astype(np.uint16) * 16] * 3)),
+    "colour tiff": ("a.tif", lambda shades: np.dstack([shades.astype(np.uint16) * 16] * 3)),
+    "degrees": ("a.tif", lambda shades: shades.astype(np.float32) / 10 - 12),
+    "signed": ("a.tif", lambda shades: shades.astype(np.int32) * 9 - 1000),
+}
+
+
+@pytest.mark.parametrize("kind", DEEP)
+def test_deep_images_keep_their_contrast_and_their_depth(tmp_path, kind):
+    name, deepen = DEEP[kind]
+    shades = np.tile(np.linspace(0, 255, 100).astype(np.uint8), (60, 1))
+    source = write_coco(tmp_path / "in", [], name=name)
+    cv2.imwrite(path := tmp_path / "in" / "images" / name, deepen(shades))
+    shown = read_image(path)
+    assert np.array_equal(shown[..., 1], shades)
+    quarter, oblique = make_dataset(source, tmp_path / "out", [90, 45], canvas="disc")[0].samples
+    kept = cv2.imread(quarter.path, cv2.IMREAD_UNCHANGED)
+    assert kept.dtype == deepen(shades).dtype
+    assert np.array_equal(kept[15:45, 15:45], np.rot90(deepen(shades)[15:45, 35:65]))
+    expected = Rotation.of(45, (100, 60), "disc").image(shown)
+    assert np.abs(read_image(oblique.path) - expected.astype(int)).max() <= 2
+
+
+def test_hot_pixels_and_a_blank_border_set_no_contrast(tmp_path):
+    counts = np.pad(np.tile(np.arange(7000, 7100, dtype=np.uint16), (60, 1)), 10)
+    counts[20, 20] = 65535
+    assert np.ptp(read_image(save_image(tmp_path / "a.png", counts))[40, 10:-10]) == 255
+
+
+@pytest.mark.parametrize("orientation", range(2, 9))
+def test_a_deep_image_follows_its_exif_turn(tmp_path, orientation):
+    shades = texture(30, 20)[..., 0]
+    deep, plain = (
+        read_image(save_image(tmp_path / f"{pixels.dtype}.png", pixels, exif=exif(orientation)))
+        for pixels in (shades.astype(np.uint16) * 257, shades)
+    )
+    assert np.array_equal(deep, plain)
+
+
+def test_the_hosts_limit_on_pixels_is_left_alone():
+    script = """
+from PIL import Image
+Image.MAX_IMAGE_PIXELS = 1234
+import rotbench.images
+assert Image.MAX_IMAGE_PIXELS == 1234
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=ROOT, check=True)

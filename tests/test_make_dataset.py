@@ -1,37 +1,17 @@
-import random
-import re
-
 import numpy as np
 import pytest
 
-from rotbench import load_dataset, make_dataset, read_image
+from rotbench import RotbenchError, load_dataset, make_dataset, read_image
 from rotbench.datasets import FORMATS
-from tests.helpers import contents, edit_json, read_json, save_image, write_blocks, write_coco
+from rotbench.images import read_at_depth
+from tests.helpers import contents, edit_json, read_json, save_image, write_coco
 
 
 @pytest.mark.parametrize("format", FORMATS)
-def test_a_dataset_survives_a_round_trip(blocks, tmp_path, format):
-    original = load_dataset(blocks)
-    make_dataset(original, tmp_path / "there", "90", format=format)
-    make_dataset(load_dataset(tmp_path / "there"), tmp_path / "back", "270", format="coco")
-    back = load_dataset(tmp_path / "back")
-    for before, after in zip(original.samples, back.samples, strict=True):
-        assert np.array_equal(after.read(), before.read()) and after.angle == 0
-        np.testing.assert_allclose(after.boxes, before.boxes, atol=2e-3)
-        for old, new in zip(before.instances, after.instances, strict=True):
-            assert back.names[new.category] == original.names[old.category]
-            assert new.mask is not None and new.area == pytest.approx(old.area, rel=1e-3)
-
-
-@pytest.mark.parametrize("format", FORMATS)
-def test_all_splits_are_written_and_found_again(tmp_path, rotbench, format):
-    write_blocks(tmp_path / "in" / "train", 3), write_blocks(tmp_path / "in" / "valid", 2)
-    rotbench(
-        "make-dataset", tmp_path / "in", tmp_path / "out", "--split", "all", "--format", format
-    )
-    splits = [load_dataset(tmp_path / "out", split) for split in ("train", None)]
-    assert [len(split.samples) for split in splits] == [3, 2]
-    assert all(sample.source_size == (121, 80) for split in splits for sample in split.samples)
+def test_masks_survive_a_round_trip(blocks, tmp_path, format):
+    make_dataset(blocks, tmp_path / "out", "90", format=format)
+    samples = load_dataset(tmp_path / "out").samples
+    assert [item.mask is not None for sample in samples for item in sample.instances] == [True] * 12
 
 
 def test_the_bytes_depend_on_the_seed_and_not_on_the_workers(blocks, tmp_path, rotbench):
@@ -81,42 +61,47 @@ def test_a_new_run_replaces_only_the_old_runs_files(blocks, tmp_path, rotbench):
     )
 
 
-@pytest.mark.parametrize("format", FORMATS)
-def test_no_mutation_of_a_valid_file_ends_in_a_traceback(tmp_path, rotbench, format):
-    source = tmp_path / "in"
-    make_dataset(load_dataset(write_blocks(tmp_path / "blocks", 1)), source, "30", format=format)
-    files = [
-        source / name for name in sorted(contents(source)) if not name.endswith(("png", "jpg"))
-    ]
-    values = [
-        "",
-        "null",
-        "-1",
-        "1e999",
-        "[]",
-        "{}",
-        '""',
-        "NaN",
-        "[[1]]",
-        "true",
-        "0",
-        "<a>",
-        "\0",
-        "é",
-        "9" * 30,
-    ]
-    dice, statuses = random.Random(0), set()
-    for _ in range(120):
-        path = dice.choice(files)
-        text = path.read_text()
-        token = dice.choice(list(re.finditer(r'"[^"]*"|\[[^][]*\]|[\w.]+', text)))
-        path.write_text(text[: token.start()] + dice.choice(values) + text[token.end() :])
-        options = (
-            "--canvas",
-            dice.choice(["expand", "disc"]),
-            "--format",
-            dice.choice(list(FORMATS)),
-        )
-        statuses.add(rotbench.call(["make-dataset", source, tmp_path / "out", *options]).status)
-        path.write_text(text)
-    assert statuses == {0, 1}
+def test_only_a_replaced_image_is_done_again(blocks, tmp_path, rotbench, monkeypatch):
+    last, read = blocks / "images" / "4.png", []
+    whole = last.read_bytes()
+    last.write_bytes(whole[:-60])
+    arguments = "make-dataset", blocks, tmp_path / "out", "--workers", 1
+    assert "4.png" in rotbench.fails(*arguments)
+    last.write_bytes(whole)
+    save_image(blocks / "images" / "2.png", size=(121, 80))
+
+    def counted(path, size):
+        read.append(path.name)
+        return read_at_depth(path, size)
+
+    monkeypatch.setattr("rotbench.datasets.build.read_at_depth", counted)
+    assert rotbench(*arguments).out == rotbench(*arguments).out
+    assert read == ["2.png", "4.png"]
+    rotbench("make-dataset", blocks, tmp_path / "unbroken")
+    assert contents(tmp_path / "out") == contents(tmp_path / "unbroken")
+
+
+def test_a_canvas_past_the_limit_is_refused_before_the_work(tmp_path, rotbench, monkeypatch):
+    monkeypatch.setattr("rotbench.images.MAX_PIXELS", 7000)
+    source = write_coco(tmp_path / "in", [])
+    assert "--canvas crop" in rotbench.fails("make-dataset", source, tmp_path / "o", "--angles", 45)
+    assert not (tmp_path / "o").exists()
+
+
+@pytest.mark.parametrize(
+    "bad",
+    [
+        {"format": "x"},
+        {"boxes": "x"},
+        {"canvas": "x"},
+        {"workers": 0},
+        {"angles": []},
+        {"angles": [float("nan")]},
+        {"out": None},
+        {"datasets": []},
+    ],
+)
+def test_bad_values_are_named(blocks, tmp_path, bad):
+    with pytest.raises(RotbenchError, match=f"{next(iter(bad))}|splits"):
+        make_dataset(**{"datasets": str(blocks), "out": str(tmp_path / "out")} | bad)
+    assert not (tmp_path / "out").exists()

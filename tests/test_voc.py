@@ -1,8 +1,10 @@
+import shutil
+
 import numpy as np
 import pytest
 from PIL import Image
 
-from rotbench import load_dataset
+from rotbench import RotbenchError, load_dataset, make_dataset
 from tests.helpers import save_image
 
 
@@ -92,3 +94,41 @@ def test_split_lists_as_people_save_them(tmp_path, listing):
     (tmp_path / "ImageSets" / "Main" / "default.txt").write_text(listing, "utf-8")
     (tmp_path / "ImageSets" / "Main" / "dog_default.txt").write_text("a  1")
     assert [sample.id for sample in load_dataset(tmp_path).samples] == ["a"]
+
+
+def test_a_list_with_a_longer_name_is_a_split_of_its_own(tmp_path):
+    write_voc(tmp_path, [voc_object(1, 1, 5, 5)])
+    shutil.copy(tmp_path / "Annotations" / "a.xml", tmp_path / "Annotations" / "b.xml")
+    (lists := tmp_path / "ImageSets" / "Main").mkdir(parents=True)
+    (lists / "val.txt").write_text("a\nb")
+    (lists / "val_small.txt").write_text("b")
+    for dataset in (load_dataset(lists / "val_small.txt"), load_dataset(tmp_path, "val_small")):
+        assert [sample.id for sample in dataset.samples] == ["b"]
+    assert len(load_dataset(tmp_path).samples) == 2
+    with pytest.raises(RotbenchError, match="val_tiny"):
+        load_dataset(tmp_path, "val_tiny")
+
+
+CVAT_TURN = "<attributes><attribute><name>rotation</name><value>30</value></attribute></attributes>"
+ROLABELIMG = "<cx>50</cx><cy>30</cy><w>40</w><h>10</h><angle>0.5235988</angle>"
+
+
+@pytest.mark.parametrize(
+    "item",
+    [
+        voc_object(31, 26, 70, 35, before=CVAT_TURN),
+        f"<object><name>dog</name><robndbox>{ROLABELIMG}</robndbox></object>",
+    ],
+)
+def test_a_turned_rectangle_is_turned_clockwise_and_once(tmp_path, item):
+    make_dataset(write_voc(tmp_path / "in", [item]), tmp_path / "out", [30], canvas="crop")
+    assert load_dataset(tmp_path / "out").samples[0].boxes.tolist() == [[30, 25, 70, 35]]
+
+
+@pytest.mark.parametrize("prologue", ["", '<?xml version="1.0" encoding="GBK"?>'])
+def test_another_encoding_is_named(tmp_path, rotbench, prologue):
+    path = write_voc(tmp_path, []) / "Annotations" / "a.xml"
+    path.write_text(
+        f"{prologue}<annotation>{voc_object(1, 1, 5, 5, name='狗')}</annotation>", "gbk"
+    )
+    assert "save it as UTF-8" in rotbench.fails("occupancy", tmp_path)

@@ -6,7 +6,7 @@ import sys
 import click
 
 from rotbench import __version__
-from rotbench.cli import data, measure, models, report
+from rotbench.cli import data, measure, models, report, score
 from rotbench.errors import RotbenchError, printable
 from rotbench.system.allocator import claim_process
 
@@ -17,7 +17,7 @@ def rotbench() -> None:
     """Measure what an object detector loses at each angle, and get it back."""
 
 
-for module in (data, measure, models, report):
+for module in (data, measure, models, report, score):
     for command in module.COMMANDS:
         rotbench.add_command(command)
 

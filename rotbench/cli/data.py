@@ -1,12 +1,42 @@
 """The commands that need no network."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from rotbench.cli import options
 from rotbench.cli.options import PATH, say, say_notes
+from rotbench.errors import printable
+
+if TYPE_CHECKING:
+    from rotbench.datasets import Dataset
+
+overwrite = click.option("--overwrite", is_flag=True, help="Replace a different earlier output.")
+
+
+def say_read(dataset: "Dataset") -> None:
+    from rotbench.system.processes import is_leader
+
+    if is_leader():
+        click.echo(printable(dataset.summary()), err=True)
+
+
+class _FormatName(click.ParamType):
+    """A choice from the table of formats, which is imported only when it is needed."""
+
+    name = "format"
+
+    def _choice(self) -> click.Choice:
+        from rotbench.datasets.formats import known_formats
+
+        return click.Choice(list(known_formats()))
+
+    def get_metavar(self, param: click.Parameter, ctx: click.Context) -> str | None:
+        return self._choice().get_metavar(param, ctx)
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return self._choice().convert(value, param, ctx)
 
 
 @click.command("make-dataset")
@@ -14,11 +44,9 @@ from rotbench.cli.options import PATH, say, say_notes
 @click.argument("out", type=PATH)
 @options.angles("random")
 @options.rotation()
-@click.option(
-    "--format", type=click.Choice(["coco", "voc", "yolo"]), help="[default: the source's]"
-)
+@click.option("--format", type=_FormatName(), help="[default: the source's]")
 @click.option("--workers", type=click.IntRange(1, 1024), help="[default: one for each core]")
-@click.option("--overwrite", is_flag=True, help="Replace a different earlier output.")
+@overwrite
 def make_dataset(
     source: Path,
     out: Path,
@@ -36,6 +64,8 @@ def make_dataset(
     angle_set = AngleSet.parse(angles, seed)
     names = split_names(source, images) if split == "all" else [split]
     splits = [load_dataset(source, name, images=images, limit=limit) for name in names]
+    for dataset in splits:
+        say_read(dataset)
     for written in build.make_dataset(splits, out, angle_set, **settings):
         objects = sum(len(sample.instances) for sample in written.samples)
         say(f"{written.split}: {len(written.samples)} images and {objects} objects in {out}")
@@ -46,7 +76,10 @@ def make_dataset(
 @options.source
 @options.angles("0:360:5")
 @click.option("--out", type=PATH, default="runs/occupancy")
-def occupancy(source: Path, seed: int, angles: str, out: Path, **selection: Any) -> None:
+@overwrite
+def occupancy(
+    source: Path, seed: int, angles: str, out: Path, overwrite: bool, **selection: Any
+) -> None:
     """Measure how much of its box an object fills, by angle and box rule."""
     from rotbench.datasets import load_dataset
     from rotbench.geometry import AngleSet
@@ -55,7 +88,8 @@ def occupancy(source: Path, seed: int, angles: str, out: Path, **selection: Any)
     from rotbench.report.tables import as_text
 
     angle_set, dataset = AngleSet.parse(angles, seed), load_dataset(source, **selection)
-    measured = write_occupancy(dataset, angle_set, out)
+    say_read(dataset)
+    measured = write_occupancy(dataset, angle_set, out, overwrite=overwrite)
     columns = {
         "best": measured.occupancy.max(axis=0),
         "mean": measured.occupancy.mean(axis=0),

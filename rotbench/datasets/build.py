@@ -1,7 +1,7 @@
 """`make-dataset`: write a rotated copy of a dataset."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count
@@ -11,23 +11,23 @@ from typing import Any
 import cv2
 import numpy as np
 
+from rotbench.datasets import arguments
+from rotbench.datasets.contact_sheet import ContactSheet
+from rotbench.datasets.formats import FORMATS, known_formats
 from rotbench.datasets.layout import folded
-from rotbench.datasets.load import FORMATS
-from rotbench.datasets.manifest import CONTACT_SHEET, write_manifest
+from rotbench.datasets.load import as_dataset
+from rotbench.datasets.manifest import MANIFEST, write_manifest
 from rotbench.datasets.photos import photo_marks
 from rotbench.datasets.records import Dataset, Notes, Sample
 from rotbench.datasets.rotated import NO_MASK, rotate_sample
-from rotbench.drawing import draw_boxes, fitted, tile
-from rotbench.geometry import AngleSet, Rotation
-from rotbench.geometry.rotation import size_of
-from rotbench.images import JPEG_SUFFIXES, write_image
+from rotbench.errors import RotbenchError
+from rotbench.geometry import BOX_RULES, AngleSet, Rotation
+from rotbench.images import check_size, copy_suffix, read_at_depth, write_image
 from rotbench.system.allocator import collector_paused
-from rotbench.system.output import output_folder
+from rotbench.system.files import file_stamp, fingerprint, read_json, write_json
+from rotbench.system.output import Output, is_finished, output_folder
 from rotbench.system.processes import barrier, is_leader, my_share, progress
 from rotbench.system.threads import in_background
-
-_SHEET_IMAGES = 12
-_SHEET_CELL = 360
 
 
 @dataclass(frozen=True)
@@ -39,9 +39,9 @@ class _Job:
 
 
 def make_dataset(
-    datasets: Dataset | Sequence[Dataset],
+    datasets: Dataset | Path | str | Sequence[Dataset],
     out: Path | str,
-    angles: AngleSet | str = "random",
+    angles: AngleSet | str | Iterable[float] = "random",
     *,
     boxes: str = "auto",
     canvas: str = "expand",
@@ -49,42 +49,73 @@ def make_dataset(
     workers: int | None = None,
     overwrite: bool = False,
 ) -> list[Dataset]:
-    """Write one or several splits at these angles, and return what was written."""
-    splits = [datasets] if isinstance(datasets, Dataset) else list(datasets)
-    angles = AngleSet.parse(angles) if isinstance(angles, str) else angles
-    out, format = Path(out), format or splits[0].format
-    workers = workers or cv2.getNumberOfCPUs()
+    """Write a source's default split, or the given splits, rotated; and return what was written.
+
+    `angles` are degrees counter-clockwise, `boxes` is one of `BOX_RULES`, `canvas` one of
+    `CANVASES` and `format` a name in `FORMATS`. A different earlier output needs `overwrite`.
+    """
+    splits, out, angles = _as_splits(datasets), arguments.path(out, "out"), AngleSet.parse(angles)
+    format = arguments.choice(format or splits[0].format, known_formats(), "format")
+    workers = cv2.getNumberOfCPUs() if workers is None else arguments.count(workers, "workers")
+    settings = {"angles": list(angles.fixed) or "random", "seed": angles.seed}
+    settings |= {"canvas": canvas, "boxes": arguments.choice(boxes, BOX_RULES, "boxes")}
+    settings |= {"format": format}
     for split in splits:
         split.check_images()
-    settings = {"angles": list(angles.fixed) or "random", "seed": angles.seed}
-    settings |= {"canvas": canvas, "boxes": boxes, "format": format}
     plans = _plan(splits, angles, canvas, format)
-    identity = settings | {"dataset": [split.identity() for split in splits]}
+    all_jobs = [job for plan in plans for job in plan]
+    stamps = [list(file_stamp(job.sample.path)) for job in all_jobs]
+    identity = settings | {"splits": [split.split for split in splits]}
+    identity |= {"labels": [_label_hash(split) for split in splits], "images": fingerprint(stamps)}
     sources = {path for split in splits for path in split.inputs()}
 
-    with output_folder(out, "make-dataset", identity, sources, overwrite=overwrite) as output:
-        jobs = my_share([job for plan in plans for job in plan])
-        sheet = _ContactSheet(plans[0], output.staging)
+    @collector_paused()
+    def label() -> list[Dataset]:
+        return [
+            _labelled(replace(split, source=out, format=format, rotated=settings), plan, boxes)
+            for split, plan in zip(splits, plans, strict=True)
+        ]
+
+    if is_finished(out, identity):
+        results = label()
+        counted = sum((result.notes for result in results), Notes())
+        results[0].notes += Notes(read_json(out / MANIFEST)["notes"]) - counted
+        return _placed(results, out)
+    with output_folder(
+        out, "make-dataset", identity, sources, overwrite=overwrite, rechecked=["images"]
+    ) as output:
+        _discard_stale(all_jobs, stamps, output)
+        jobs, sheet = my_share(all_jobs), ContactSheet(_copies(plans[0]), output.staging)
         draw = partial(_write_images, root=output.staging, sheet=sheet)
         # The workers spend their time outside Python, so the labels are done here meanwhile.
         with in_background(draw, jobs, workers) as drawn:
-            with collector_paused():
-                results = [
-                    _labelled(
-                        replace(split, source=out, format=format, rotated=settings), plan, boxes
-                    )
-                    for split, plan in zip(splits, plans, strict=True)
-                ]
-                if is_leader():
-                    _write_labels(results, output.staging, settings)
+            results = label()
+            if is_leader():
+                _write_labels(results, output.staging, settings)
             deque(progress(drawn, len(jobs), "make-dataset"), maxlen=0)
         barrier()
         if is_leader():
             sheet.write(results[0])
-    for result in results:
-        for sample in result.samples:
-            sample.path = out / sample.path
-    return results
+    return _placed(results, out)
+
+
+def _as_splits(datasets: Dataset | Path | str | Sequence[Dataset]) -> list[Dataset]:
+    given: Sequence[Any] = datasets if isinstance(datasets, list | tuple) else [datasets]
+    splits = [as_dataset(dataset) for dataset in given]
+    names = [split.split for split in splits]
+    if not splits or not all(split.samples for split in splits) or len(set(names)) < len(names):
+        raise RotbenchError(f"expected splits with images and different names, got {names}")
+    return splits
+
+
+def _label_hash(split: Dataset) -> str:
+    """Of all that is written, which is more than a score depends on."""
+    others: list[object] = [split.extra, [sample.extra for sample in split.samples]]
+    for sample in split.samples:
+        for item in sample.instances:
+            points = None if item.keypoints is None else item.keypoints.tolist()
+            others.append((item.id, item.extra, points, item.parts))
+    return fingerprint(split.annotation_hash(), others)
 
 
 def _plan(splits: list[Dataset], angles: AngleSet, canvas: str, format: str) -> list[list[_Job]]:
@@ -93,8 +124,7 @@ def _plan(splits: list[Dataset], angles: AngleSet, canvas: str, format: str) -> 
         folder = FORMATS[format].image_folder(split, len(splits) == 1)
         plans.append([_Job(sample, []) for sample in split.samples])
         for job in plans[-1]:
-            sample = job.sample
-            suffix = ".jpg" if sample.path.suffix.lower() in JPEG_SUFFIXES else ".png"
+            sample, suffix = job.sample, copy_suffix(job.sample.path)
             for angle in angles.of(sample.id):
                 id_, stem = next(ids), sample.path.stem[:120].strip(". ") or "image"
                 if len(angles.fixed) > 1:
@@ -103,13 +133,46 @@ def _plan(splits: list[Dataset], angles: AngleSet, canvas: str, format: str) -> 
                     stem += f"-{id_}"
                 taken.add(folded(stem))
                 rotation = Rotation.of(angle, sample.size, canvas)
+                try:
+                    check_size(rotation.size)
+                except RotbenchError as error:
+                    raise RotbenchError(
+                        f"{sample.path}: at {angle:g} degrees, {error}; try --canvas crop"
+                    ) from None
                 job.copies.append((rotation, id_, folder / (stem + suffix)))
     return plans
 
 
+def _discard_stale(jobs: list[_Job], stamps: list[list[int]], output: Output) -> None:
+    """Drop an interrupted run's copies of the source images that have since been replaced."""
+    record = output.scratch / "images.json"
+    if is_leader():
+        earlier = read_json(record) if record.exists() else stamps
+        for job, before, now in zip(jobs, earlier, stamps, strict=True):
+            for _, _, path in job.copies if before != now else []:
+                for suffix in (path.suffix, ".png", ".tif"):
+                    (output.staging / path.with_suffix(suffix)).unlink(missing_ok=True)
+        write_json(record, stamps)
+    barrier()
+
+
+def _copies(jobs: list[_Job]) -> list[tuple[Sample, Rotation, Path]]:
+    jobs = [job for job in jobs if job.sample.instances] or jobs
+    return [(job.sample, rotation, path) for job in jobs for rotation, _, path in job.copies]
+
+
+def _placed(results: list[Dataset], out: Path) -> list[Dataset]:
+    for result in results:
+        for sample in result.samples:
+            sample.path = out / sample.path
+    return results
+
+
 def _labelled(split: Dataset, jobs: list[_Job], boxes: str) -> Dataset:
     source_marks = photo_marks(split)
-    split = replace(split, samples=[], notes=split.notes.copy())
+    shapes = (item.mask for sample in split.samples for item in sample.instances if item.mask)
+    is_oriented = all(isinstance(shape, list) and list(map(len, shape)) == [4] for shape in shapes)
+    split = replace(split, samples=[], notes=split.notes.copy(), has_oriented_boxes=is_oriented)
     for job, marks in zip(jobs, source_marks, strict=True):
         for rotation, id_, path in job.copies:
             split.samples.append(sample := rotate_sample(job.sample, rotation, boxes, split.notes))
@@ -117,6 +180,7 @@ def _labelled(split: Dataset, jobs: list[_Job], boxes: str) -> Dataset:
     return split
 
 
+@collector_paused()
 def _write_labels(results: list[Dataset], root: Path, settings: dict[str, Any]) -> None:
     results[0].notes.update(FORMATS[settings["format"]].write(results, root))
     notes = sum((result.notes for result in results), Notes())
@@ -124,38 +188,14 @@ def _write_labels(results: list[Dataset], root: Path, settings: dict[str, Any]) 
     write_manifest(root, results, settings | summary)
 
 
-def _write_images(job: _Job, root: Path, sheet: "_ContactSheet") -> None:
-    pixels = None
-    for rotation, _, path in job.copies:
-        if not (target := root / path).exists():
-            pixels = job.sample.read() if pixels is None else pixels
-            write_image(target, turned := rotation.image(pixels))
+def _write_images(job: _Job, root: Path, sheet: ContactSheet) -> None:
+    missing = [(rotation, path) for rotation, _, path in job.copies if not (root / path).exists()]
+    if not missing:
+        return
+    pixels = read_at_depth(job.sample.path, job.sample.size)
+    for rotation, path in missing:
+        if isinstance(pixels, np.ndarray):
+            write_image(root / path, turned := rotation.image(pixels))
             sheet.offer(path, turned)
-
-
-class _ContactSheet:
-    """Evenly spaced images with their boxes, kept as they pass so that none is decoded again."""
-
-    def __init__(self, jobs: list[_Job], root: Path) -> None:
-        jobs = [job for job in jobs if job.sample.instances] or jobs
-        copies = [(job.sample, rotation, path) for job in jobs for rotation, _, path in job.copies]
-        picks = np.linspace(0, len(copies) - 1, _SHEET_IMAGES).round().astype(int)
-        self._shown = {copies[index][2]: copies[index][:2] for index in picks}
-        self._thumbnails: dict[Path, np.ndarray] = {}
-        self._root = root
-
-    def offer(self, path: Path, image: np.ndarray) -> None:
-        if path in self._shown:
-            self._thumbnails[path] = fitted(image, _SHEET_CELL)
-
-    def write(self, dataset: Dataset) -> None:
-        pictures = []
-        for sample in (sample for sample in dataset.samples if sample.path in self._shown):
-            if sample.path not in self._thumbnails:
-                source, rotation = self._shown[sample.path]
-                self.offer(sample.path, rotation.image(source.read()))
-            picture = self._thumbnails[sample.path]
-            boxes = sample.boxes * np.tile(np.divide(size_of(picture), sample.size), 2)
-            names = [dataset.categories[instance.category].name for instance in sample.instances]
-            pictures.append(draw_boxes(picture, boxes, names))
-        write_image(self._root / CONTACT_SHEET, tile(pictures, 4, _SHEET_CELL))
+        else:
+            write_image(root / path, pixels.rotated(rotation))

@@ -50,6 +50,9 @@ def apply_manifest(manifest: dict[str, Any], dataset: Dataset) -> None:
     problems = parsing.Problems()
     with problems.at(MANIFEST):
         dataset.rotated = {key: manifest[key] for key in ("angles", "seed", "canvas", "boxes")}
+        if dataset.rotated["angles"] != "random":
+            angles = dataset.rotated["angles"]
+            parsing.numbers(angles, "angles", len(angles))
         if len(manifest["splits"]) == 1:
             dataset.split = str(manifest["splits"][0])
     set_hash = cache(lambda: fingerprint(manifest))
@@ -58,10 +61,10 @@ def apply_manifest(manifest: dict[str, Any], dataset: Dataset) -> None:
             record = manifest["images"][sample.path.name]
             sample.angle = parsing.number(record["angle"], "angle")
             sample.source_id = record["source_id"]
+            parsing.id_key(sample.source_id)
             sample.source_size = parsing.image_size(*record["source_size"])
             # Without marks, an id tells photos apart only within this split of this set.
-            sample.source_marks = tuple(
-                record.get("source_marks")
-                or [fingerprint(set_hash(), dataset.split, sample.source_id)]
-            )
+            marks = record.get("source_marks")
+            marks = marks or [fingerprint(set_hash(), dataset.split, sample.source_id)]
+            sample.source_marks = tuple(map(str, marks))
     raise_together(problems)

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from rotbench.errors import RotbenchError
-from rotbench.geometry import Size
+from rotbench.geometry import Rotation, Size
+from rotbench.geometry.boxes import outline
 from rotbench.images import check_size
 from rotbench.system.files import MAX_NESTING
 
@@ -73,6 +74,16 @@ def box(left: float, top: float, right: float, bottom: float) -> np.ndarray:
     if right < left or bottom < top:
         raise RotbenchError(f"the box has a negative size, {right - left:g} x {bottom - top:g}")
     return np.array([left, top, right, bottom], float)
+
+
+def turned_rectangle(box: np.ndarray, clockwise: float) -> np.ndarray:
+    """The (4, 2) corners of a box that is turned about its centre, by so many degrees."""
+    centre = tuple((box[:2] + box[2:]) / 2)
+    return Rotation(-clockwise, (1, 1), (1, 1), centre, centre).points(outline(box, "corners"))
+
+
+def centred_box(x: float, y: float, width: float, height: float) -> np.ndarray:
+    return box(x - width / 2, y - height / 2, x + width / 2, y + height / 2)
 
 
 def class_name(value: Any) -> str:

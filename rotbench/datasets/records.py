@@ -2,13 +2,13 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from rotbench.datasets import arguments
 from rotbench.errors import RotbenchError, raise_together
 from rotbench.geometry import Size
 from rotbench.geometry.masks import Mask
@@ -21,6 +21,8 @@ Notes = Counter[str]
 
 @dataclass(slots=True)
 class Category:
+    """A class: the id that results files call it by, its name, and its other fields."""
+
     id: int | str
     name: str
     extra: dict[str, Any] = field(default_factory=dict)
@@ -28,7 +30,12 @@ class Category:
 
 @dataclass(slots=True)
 class Instance:
-    """One annotated object. `category` is an index into the dataset's categories."""
+    """One annotated object. `category` is an index into the dataset's categories.
+
+    `box` is (4,) `xyxy` in pixels from the image's top left corner, and `area` is in square pixels.
+    `mask` is a list of (N, 2) polygons or a COCO RLE, and `keypoints` is (K, 3): x, y and COCO's
+    visibility. A `crowd` or `difficult` object counts for nothing in a score.
+    """
 
     id: int | str
     category: int
@@ -44,7 +51,10 @@ class Instance:
 
 @dataclass(slots=True)
 class Sample:
-    """One image and its objects. A rotated one also knows its angle and where it came from."""
+    """One image and its objects. `size` is width and height in pixels.
+
+    A rotated one also knows its `angle`, in degrees counter-clockwise, and its source photo.
+    """
 
     id: int | str
     path: Path
@@ -59,6 +69,7 @@ class Sample:
 
     @property
     def boxes(self) -> np.ndarray:
+        """The objects' boxes, as (N, 4) `xyxy` in pixels."""
         return np.array([instance.box for instance in self.instances]).reshape(-1, 4)
 
     @property
@@ -67,6 +78,7 @@ class Sample:
         return self.id if self.source_id is None else self.source_id
 
     def read(self) -> np.ndarray:
+        """The picture, as (H, W, 3) RGB `uint8`."""
         return read_image(self.path, self.size)
 
 
@@ -84,6 +96,8 @@ class Dataset:
     notes: Notes = field(default_factory=Counter)
     rotated: dict[str, Any] | None = None
     """How `make-dataset` rotated it, if it did."""
+    has_oriented_boxes: bool = False
+    """Whether every shape had four corners before rotation, so that a cut one is to keep four."""
 
     @property
     def names(self) -> list[str]:
@@ -98,6 +112,23 @@ class Dataset:
         """The classes that have objects, in the dataset's order."""
         used = {instance.category for sample in self.samples for instance in sample.instances}
         return list(dict.fromkeys(self.categories[index].name for index in sorted(used)))
+
+    def check_objects(self) -> None:
+        """Refuse a set with nothing to score or train on."""
+        objects = (item for sample in self.samples for item in sample.instances)
+        if all(item.crowd or item.difficult for item in objects):
+            held = "only crowds and difficult objects" if self.used_names() else "no objects"
+            raise RotbenchError(
+                f"{self.source}: its {self.split} split has {held}, so nothing to score or train on"
+            )
+
+    def first_photos(self, limit: int | None) -> list[int]:
+        """The indices of the samples that show the first `limit` photos, at whatever angle."""
+        if limit is None:
+            return list(range(len(self.samples)))
+        origins = list(dict.fromkeys(sample.origin for sample in self.samples))
+        kept = set(origins[: arguments.count(limit, "limit")])
+        return [row for row, sample in enumerate(self.samples) if sample.origin in kept]
 
     def summary(self) -> str:
         """One line that says which file and split was read, and how much it holds."""
@@ -141,7 +172,3 @@ class Dataset:
         """A hash that changes when a label or an image file does."""
         stamps = [file_stamp(sample.path) for sample in self.samples]
         return fingerprint(self.annotation_hash(), stamps)
-
-
-Splits = dict[str, Callable[[], Dataset]]
-"""A reader for each split of a source."""

@@ -7,17 +7,20 @@ import numpy as np
 import shapely
 
 from rotbench.datasets.records import Instance, Notes, Sample
-from rotbench.geometry import Rotation, Size, clip_boxes, masks, normalise
+from rotbench.geometry import Rotation, Size, box_areas, clip_boxes, masks, normalise
 from rotbench.geometry.boxes import bounds, outline
 
 NO_MASK = "objects with no mask, boxed by their inscribed ellipse"
 _CLIPPED = "objects clipped by the canvas"
 _DROPPED = "objects dropped for having no area on the canvas"
+_OVERHANG = 1.0
+"""How far past the photo's edge a shape may reach from rounding alone, in pixels."""
 
 
 def rotate_sample(sample: Sample, rotation: Rotation, rule: str, notes: Notes) -> Sample:
     """The sample as it looks after `rotation`. Its path still names the unrotated file."""
-    turned = [_rotate_instance(item, rotation, rule, notes) for item in sample.instances]
+    items = _on_photo(sample, notes)
+    turned = [_rotate_instance(item, rotation, rule, notes) for item in items]
     notes[_DROPPED] += sum(item is None for item in turned)
     return replace(
         sample,
@@ -27,6 +30,36 @@ def rotate_sample(sample: Sample, rotation: Rotation, rule: str, notes: Notes) -
         source_id=sample.origin,
         source_size=sample.source_size or sample.size,
     )
+
+
+def _on_photo(sample: Sample, notes: Notes) -> list[Instance]:
+    """The objects, cut to the photo: a turn would bring what lies past its edge onto the canvas."""
+    points = [item.box.reshape(2, 2) for item in sample.instances]
+    points += [p for item in sample.instances if isinstance(item.mask, list) for p in item.mask]
+    if not points or not _overhangs(np.concatenate(points), sample.size):
+        return sample.instances
+    kept, frame = [], Rotation.of(0, sample.size, "crop")
+    for item in sample.instances:
+        polygons = item.mask if isinstance(item.mask, list) else []
+        if not _overhangs(np.concatenate([item.box.reshape(2, 2), *polygons]), sample.size):
+            kept.append(item)
+            continue
+        box, mask = clip_boxes(item.box, sample.size), item.mask
+        share = box_areas(box) / max(box_areas(item.box), 1e-9)
+        if polygons:
+            mask, share = _clip(polygons, frame)
+            if mask and share < 1:
+                box = bounds(np.concatenate(mask))
+        if share:
+            notes["objects clipped for reaching outside their photo"] += 1
+            kept.append(replace(item, box=box, mask=mask, area=float(item.area * share)))
+        else:
+            notes["objects dropped for lying outside their photo"] += 1
+    return kept
+
+
+def _overhangs(points: np.ndarray, size: Size) -> bool:
+    return points.min() < -_OVERHANG or bool((points > np.add(size, _OVERHANG)).any())
 
 
 def _rotate_instance(

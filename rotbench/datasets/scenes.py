@@ -39,21 +39,24 @@ _SHAPES = {
 }
 
 
-def write_scenes(out: Path, counts: dict[str, int], seed: int = 0) -> None:
+def write_scenes(
+    out: Path, counts: dict[str, int], seed: int = 0, *, overwrite: bool = False
+) -> None:
     """Write a COCO dataset with so many scenes in each split."""
-    if is_finished(out, (counts, seed)):
+    identity = {"scenes": counts, "seed": seed}
+    if is_finished(out, identity):
         return
     categories = [Category(number, name) for number, name in enumerate(_SHAPES, 1)]
-    with output_folder(out, "demo", (counts, seed)) as output:
+    with output_folder(out, "demo", identity, overwrite=overwrite) as output:
         splits, ids = [], iter(range(1, sum(counts.values()) + 1))
         for split, count in counts.items():
             splits.append(dataset := Dataset(out, "coco", categories, [], split))
-            folder = output.staging / coco.image_folder(dataset, len(counts) == 1)
+            folder = output.staging / coco.FORMAT.image_folder(dataset, len(counts) == 1)
             for id_ in (next(ids) for _ in range(count)):
                 image, instances = draw_scene(np.random.default_rng([seed, id_]))
                 dataset.samples.append(Sample(id_, folder / f"{id_:05}.png", SIZE, instances))
                 write_image(dataset.samples[-1].path, image)
-        coco.write(splits, output.staging)
+        coco.FORMAT.write(splits, output.staging)
 
 
 def draw_scene(random: np.random.Generator) -> tuple[np.ndarray, list[Instance]]:

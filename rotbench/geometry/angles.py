@@ -2,12 +2,18 @@
 
 import hashlib
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, Self
+from numbers import Integral, Real
+from typing import Any
 
 from rotbench.errors import RotbenchError
 
 MAX_ANGLES = 3600
+
+
+def is_angle(value: object) -> bool:
+    return isinstance(value, Real) and math.isfinite(value)
 
 
 def normalise(angle: float) -> float:
@@ -45,9 +51,19 @@ class AngleSet:
     fixed: tuple[float, ...] = ()
     seed: int = 0
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.seed, Integral) or self.seed < 0:
+            raise RotbenchError(f"seed: expected a whole number from 0, got {self.seed!r}")
+        if not isinstance(self.fixed, Iterable) or not all(map(is_angle, self.fixed)):
+            raise RotbenchError(f"angles: expected finite degrees, got {self.fixed!r:.60}")
+
     @classmethod
-    def parse(cls, text: str, seed: int = 0) -> Self:
-        """Read `random`, a list such as `0,30,-45`, or `START:STOP:STEP`."""
+    def parse(cls, text: "AngleSet | str | float | Iterable[float]", seed: int = 0) -> "AngleSet":
+        """Read `random`, a list such as `0,30,-45`, `START:STOP:STEP`, or degrees as numbers."""
+        if isinstance(text, AngleSet):
+            return text
+        if not isinstance(text, str):
+            text = ",".join(map(str, text)) if isinstance(text, Iterable) else str(text)
         if text.strip() == "random":
             return cls((), seed)
         is_range = ":" in text

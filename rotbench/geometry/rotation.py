@@ -10,7 +10,7 @@ import numpy as np
 
 from rotbench.errors import RotbenchError
 from rotbench.geometry import masks
-from rotbench.geometry.angles import cos_sin, normalise
+from rotbench.geometry.angles import cos_sin, is_angle, normalise
 from rotbench.geometry.boxes import bounds, outline, turned_sides
 
 Size = tuple[int, int]
@@ -49,7 +49,11 @@ class Rotation:
     @classmethod
     def of(cls, angle: float, size: Size, canvas: str = "expand") -> Self:
         """The rotation of an image of `size` (width, height) onto one of the three canvases."""
-        width, height = size
+        if not is_angle(angle):
+            raise RotbenchError(f"angle: expected finite degrees, got {angle!r:.40}")
+        if np.shape(size) != (2,) or np.asarray(size).dtype.kind not in "iu" or min(size) < 1:
+            raise RotbenchError(f"size: expected a width and a height in pixels, got {size!r:.40}")
+        size = width, height = int(size[0]), int(size[1])
         if canvas == "expand":
             return cls.around(angle, size, outline(np.array([0, 0, width, height]), "corners"))
         angle = normalise(angle)
@@ -76,6 +80,7 @@ class Rotation:
 
     @property
     def inverse(self) -> "Rotation":
+        """The rotation from the canvas back to the source image."""
         return Rotation(
             normalise(-self.angle), self.size, self.source_size, self.centre, self.source_centre
         )
@@ -87,13 +92,15 @@ class Rotation:
         return np.column_stack([linear, self.centre - linear @ self.source_centre])
 
     def points(self, points: np.ndarray) -> np.ndarray:
+        """(..., 2) points of the source, as x and y in pixels, on the canvas."""
         return np.asarray(points) @ self.matrix[:, :2].T + self.matrix[:, 2]
 
     def polygons(self, polygons: masks.Polygons) -> masks.Polygons:
+        """Each (N, 2) polygon on the canvas, unclipped."""
         return [self.points(polygon) for polygon in polygons]
 
     def boxes(self, boxes: np.ndarray, rule: str = "corners") -> np.ndarray:
-        """Bounds of each turned box (`corners`) or of its inscribed ellipse (`ellipse`)."""
+        """(N, 4) `xyxy` bounds of each turned box (`corners`) or its inscribed `ellipse`."""
         if rule not in ("corners", "ellipse"):
             raise RotbenchError(f"box rule: expected corners or ellipse, got {rule!r}")
         boxes = np.asarray(boxes, float).reshape(-1, 4)
@@ -102,12 +109,15 @@ class Rotation:
         return np.concatenate([centres - halves, centres + halves], axis=1)
 
     def rle(self, rle: masks.Rle) -> masks.Rle:
+        """A COCO run-length mask of the source, as one of the canvas."""
         # Runs go down the columns, and OpenCV transposes several times as fast as numpy.
         pixels = cv2.transpose(masks.decode(rle, self.source_size).T * np.uint8(255))
         return masks.encode((cv2.transpose(self.image(pixels)) > 127).view(np.uint8).T)
 
     def image(self, image: np.ndarray) -> np.ndarray:
         """The turned image, black outside the source. Quarter turns copy pixels exactly."""
+        if not isinstance(image, np.ndarray) or image.ndim not in (2, 3):
+            raise RotbenchError("expected an image as a numpy array of (H, W) or (H, W, channels)")
         if size_of(image) != self.source_size:
             raise RotbenchError(f"expected an image of {self.source_size}, got {size_of(image)}")
         quarters, rest = divmod(self.angle, 90)

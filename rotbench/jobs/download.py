@@ -11,6 +11,7 @@ from filelock import FileLock
 from torchvision.datasets.utils import download_url, extract_archive
 from torchvision.datasets.voc import DATASET_YEAR_DICT
 
+from rotbench.datasets import arguments
 from rotbench.errors import RotbenchError, first_line
 from rotbench.system.files import read_lines, walk, write_text
 
@@ -43,9 +44,10 @@ DATASETS = {
 }
 
 
-def download(name: str, root: Path) -> Path:
+def download(name: str, root: Path | str) -> Path:
     """Fetch and unpack what is missing, and return the folder to use as a source."""
-    archives, folder, source = DATASETS[name]
+    archives, folder, source = DATASETS[arguments.choice(name, DATASETS, "dataset")]
+    root = arguments.path(root, "root")
     work = root / ".downloads"
     work.mkdir(parents=True, exist_ok=True)
     with FileLock(work / "lock"):

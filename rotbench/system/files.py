@@ -29,11 +29,19 @@ def opening_of(path: Path) -> bytes:
         return file.read(2**20).replace(b"\0", b"")
 
 
-def read_lines(path: Path) -> list[str]:
+def not_utf8(path: Path) -> RotbenchError:
+    return RotbenchError(f"{path}: its encoding is not UTF-8; save it as UTF-8")
+
+
+def read_text(path: Path) -> str:
     try:
-        return [line.strip() for line in read_bytes(path).decode("utf-8-sig").splitlines()]
+        return read_bytes(path).decode("utf-8-sig")
     except UnicodeDecodeError:
-        raise RotbenchError(f"{path}: not UTF-8 text; save it as UTF-8") from None
+        raise not_utf8(path) from None
+
+
+def read_lines(path: Path) -> list[str]:
+    return [line.strip() for line in read_text(path).splitlines()]
 
 
 def read_json(path: Path, **options: Any) -> Any:
@@ -41,6 +49,8 @@ def read_json(path: Path, **options: Any) -> Any:
         return json.loads(read_bytes(path, MAX_JSON_BYTES), **options)
     except RotbenchError:
         raise
+    except UnicodeDecodeError:
+        raise not_utf8(path) from None
     except RecursionError:
         raise RotbenchError(f"{path}: nested deeper than the limit of {MAX_NESTING}") from None
     except ValueError as error:

@@ -1,1 +1,38 @@
-"""The dataset formats, one file each."""
+"""The table of dataset formats."""
+
+import os
+import pkgutil
+
+from rotbench.datasets.formats import coco, voc, yolo
+from rotbench.datasets.formats.base import Format
+from rotbench.errors import RotbenchError, first_line
+
+FORMATS: dict[str, Format] = {
+    format.name: format for format in (coco.FORMAT, voc.FORMAT, yolo.FORMAT)
+}
+"""Every format by name, in the order in which they are tried on a source."""
+
+_VARIABLE = "ROTBENCH_FORMATS"
+
+
+def register_format(format: Format) -> None:
+    """Add a format to `FORMATS`. It is tried before those that are already there."""
+    if not isinstance(format, Format):
+        raise RotbenchError(f"expected a rotbench.datasets.Format, got {format!r:.60}")
+    if format.name not in FORMATS:
+        earlier = dict(FORMATS)
+        FORMATS.clear()
+        FORMATS.update({format.name: format} | earlier)
+    elif FORMATS[format.name] != format:
+        raise RotbenchError(f"there is already a format called {format.name!r}")
+
+
+def known_formats() -> dict[str, Format]:
+    """`FORMATS`, with those that `ROTBENCH_FORMATS` lists as `MODULE:NAME`, joined by commas."""
+    for name in filter(None, os.environ.get(_VARIABLE, "").split(",")):
+        try:
+            format = pkgutil.resolve_name(name.strip())
+        except (ImportError, AttributeError, ValueError) as error:
+            raise RotbenchError(f"{_VARIABLE}: cannot load {name}: {first_line(error)}") from None
+        register_format(format)
+    return FORMATS

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from os import PathLike
 from pathlib import Path
 
 import cv2
@@ -11,6 +12,7 @@ from PIL import ExifTags, Image, ImageOps
 from rotbench.errors import RotbenchError, raise_together
 from rotbench.geometry import Size
 from rotbench.geometry.rotation import size_of
+from rotbench.images.deep import DeepImage, deep_suffix, is_deep
 from rotbench.system.files import write_bytes
 from rotbench.system.output import own_files
 
@@ -19,18 +21,17 @@ MAX_PIXELS = 250_000_000
 JPEG_QUALITY = 95
 JPEG_SUFFIXES = frozenset({".jpg", ".jpeg", ".jpe", ".jfif"})
 IMAGE_SUFFIXES = JPEG_SUFFIXES | {".png", ".bmp", ".tif", ".tiff", ".webp", ".gif", ".ppm", ".pgm"}
-
-Image.MAX_IMAGE_PIXELS = MAX_PIXELS
+IMAGE_SUFFIXES |= {".avif", ".jp2", ".mpo"}
 
 
 def is_image(path: Path) -> bool:
     return path.suffix.lower() in IMAGE_SUFFIXES
 
 
-def find_images(inputs: Iterable[Path]) -> list[Path]:
+def find_images(inputs: Iterable[Path | str]) -> list[Path]:
     """These files and the images in these folders, each checked to be one that can be opened."""
     paths: list[Path] = []
-    for source in inputs:
+    for source in map(Path, inputs):
         found = list(filter(is_image, own_files(source))) if source.is_dir() else [source]
         if not found:
             raise RotbenchError(f"{source}: holds no images")
@@ -46,6 +47,8 @@ def find_images(inputs: Iterable[Path]) -> list[Path]:
 
 
 def check_rgb(image: np.ndarray) -> None:
+    if not isinstance(image, np.ndarray):
+        raise RotbenchError(f"expected an image as a numpy array, got {type(image).__name__}")
     if image.dtype != np.uint8 or image.ndim != 3 or image.shape[2] != 3 or not image.size:
         raise RotbenchError(
             f"expected an RGB uint8 image of shape (H, W, 3), got {image.dtype} {image.shape}"
@@ -70,7 +73,11 @@ def opened(path: Path) -> Iterator[Image.Image]:
             yield image
     except FileNotFoundError:
         raise RotbenchError(f"{path}: the image is missing") from None
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+    except Image.DecompressionBombError:
+        raise RotbenchError(
+            f"{path}: over this program's limit on pixels, PIL.Image.MAX_IMAGE_PIXELS"
+        ) from None
+    except (OSError, ValueError, SyntaxError) as error:
         raise RotbenchError(f"{path}: cannot read the image: {error}") from None
 
 
@@ -107,20 +114,38 @@ def orientation_is_assumed(path: Path, size: Size | None) -> bool:
 
 
 def read_image(path: Path | str, size: Size | None = None) -> np.ndarray:
-    """The picture in RGB. `size`, the annotated one, tells whether labels follow the EXIF turn."""
+    """The picture as (H, W, 3) RGB `uint8`.
+
+    `size`, the annotated width and height, tells whether labels follow the EXIF turn.
+    """
+    pixels = read_at_depth(path, size)
+    return pixels.as_rgb() if isinstance(pixels, DeepImage) else pixels
+
+
+def read_at_depth(path: Path | str, size: Size | None = None) -> np.ndarray | DeepImage:
+    """As `read_image`, but an image of more than 8 bits keeps its values."""
+    if not isinstance(path, str | PathLike):
+        raise RotbenchError(f"expected the path of an image, got {type(path).__name__}")
     with opened(Path(path)) as image:
-        if _is_labelled_as_shown(image, size) and _orientation(image) != 1:
+        orientation = _orientation(image) if _is_labelled_as_shown(image, size) else 1
+        if is_deep(image):
+            return DeepImage.read(image, Path(path), orientation)
+        if orientation != 1:
             image = ImageOps.exif_transpose(image)
         # The whole file in one call, not in small blocks that each take Python's lock.
         image.decodermaxblock = 2**24  # type: ignore[attr-defined]
         return np.asarray(_as_rgb(image))
 
 
+def copy_suffix(path: Path) -> str:
+    """The file type for a rotated copy: JPEG for JPEG, and else one that loses nothing."""
+    if path.suffix.lower() in JPEG_SUFFIXES:
+        return ".jpg"
+    with opened(path) as image:
+        return deep_suffix(image) if is_deep(image) else ".png"
+
+
 def _as_rgb(image: Image.Image) -> Image.Image:
-    if image.mode[0] in "IF":
-        white = 1 if image.mode == "F" else 65535
-        levels = np.nan_to_num(np.asarray(image, np.float32)) * (255 / white)
-        image = Image.fromarray(levels.round().clip(0, 255).astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image if image.mode == "RGB" else image.convert("RGB")
@@ -131,8 +156,10 @@ def encode_image(image: np.ndarray, suffix: str, quality: int = JPEG_QUALITY) ->
     return cv2.imencode(suffix, cv2.cvtColor(image, cv2.COLOR_RGB2BGR), options)[1].tobytes()
 
 
-def write_image(path: Path, image: np.ndarray) -> None:
-    write_bytes(path, encode_image(image, path.suffix))
+def write_image(path: Path | str, image: np.ndarray | DeepImage) -> None:
+    path = Path(path)
+    content = image.encode() if isinstance(image, DeepImage) else encode_image(image, path.suffix)
+    write_bytes(path, content)
 
 
 def scaled_size(size: Size, scale: float) -> Size:

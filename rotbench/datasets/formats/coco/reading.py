@@ -1,27 +1,27 @@
-"""COCO's JSON format."""
+"""Finding and reading COCO's JSON files."""
 
-from collections import Counter
 from functools import partial
-from itertools import count
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from rotbench.datasets import parsing
+from rotbench.datasets.formats.base import Splits
 from rotbench.datasets.layout import ImageFinder, split_in, split_of_folders
-from rotbench.datasets.records import Category, Dataset, Instance, Notes, Sample, Splits
+from rotbench.datasets.records import Category, Dataset, Instance, Notes, Sample
 from rotbench.errors import RotbenchError, raise_together, some
-from rotbench.geometry import Rotation, Size, box_areas, masks
-from rotbench.geometry.boxes import bounds, outline
+from rotbench.geometry import Size, box_areas, masks
+from rotbench.geometry.boxes import bounds
 from rotbench.images import shown_size
-from rotbench.system.files import opening_of, read_json, write_json
+from rotbench.system.files import opening_of, read_json
 
 _SECTIONS = ("images", "annotations", "categories")
 _IMAGE_KEYS = {"id", "file_name", "width", "height"}
-_OBJECT_KEYS = {"id", "image_id", "category_id", "bbox", "area", "segmentation", "iscrowd"}
-_OBJECT_KEYS |= {"keypoints", "num_keypoints", "difficult"}
+OBJECT_KEYS = {"id", "image_id", "category_id", "bbox", "area", "segmentation", "iscrowd"}
+OBJECT_KEYS |= {"keypoints", "num_keypoints", "difficult"}
 _OTHER_TASKS = ("captions_", "image_info_", "panoptic_", "stuff_", "person_keypoints_")
+_TURNED = "boxes of five numbers, read as centre, size and degrees clockwise"
 
 
 def find(source: Path, files: list[Path], images: Path | None) -> Splits:
@@ -87,6 +87,9 @@ def _read(paths: list[Path], root: Path, split: str | None, images: Path | None)
             if samples.setdefault(parsing.id_key(sample.id), sample) is not sample:
                 raise RotbenchError(f"the id {sample.id} is used twice")
     raise_together(problems)
+    places = finder.without_stand_ins([sample.path for sample in samples.values()])
+    for sample, place in zip(samples.values(), places, strict=True):
+        sample.path = place
 
     indices = {key: index for index, key in enumerate(categories)}
     for position, record in enumerate(document["annotations"]):
@@ -98,9 +101,22 @@ def _read(paths: list[Path], root: Path, split: str | None, images: Path | None)
             label = f" (id {record['id']})" if isinstance(record, dict) and "id" in record else ""
             problems.add(error, path, f"annotations[{position}]{label}")
     raise_together(problems)
+    if notes[_TURNED]:
+        _check_degrees(path, document["annotations"])
     return Dataset(
         path, "coco", list(categories.values()), list(samples.values()), extra=extra, notes=notes
     )
+
+
+def _check_degrees(path: Path, records: list[dict[str, Any]]) -> None:
+    """Five numbers are CEPDOF's way. detectron2 turns the other way, and others use radians."""
+    turned = [record for record in records if len(record.get("bbox") or ()) == 5]
+    largest = max(abs(float(record["bbox"][4])) for record in turned)
+    if largest <= 2 * np.pi or any("bbox_mode" in record for record in turned):
+        raise RotbenchError(
+            f"{path}: bbox: its fifth number does not look like degrees clockwise; "
+            f"give the four corners as a segmentation"
+        )
 
 
 def _pack_polygons(record: dict[str, Any]) -> dict[str, Any]:
@@ -139,39 +155,59 @@ def _sample(record: dict[str, Any], finder: ImageFinder) -> Sample:
 def _instance(
     record: dict[str, Any], position: int, category: int, size: Size, notes: Notes
 ) -> Instance:
-    mask = _mask(record.get("segmentation"), size, notes)
-    if mask is not None and not record.get("bbox"):
-        box = bounds(masks.boundary_points(mask))
-    else:
-        x, y, width, height = parsing.numbers(record["bbox"], "bbox", 4)
-        box = parsing.box(x, y, x + width, y + height)
+    box, mask = _shape(record, size, notes)
     area = parsing.number(record.get("area") or 0, "area")
     if area <= 0:
         area = float(box_areas(box)) if mask is None else masks.area(mask)
     keypoints = None
     if points := record.get("keypoints"):
         keypoints = np.reshape(parsing.numbers(points, "keypoints", len(points) // 3 * 3), (-1, 3))
-    attributes = record.get("attributes")
-    if isinstance(attributes, dict) and attributes.get("rotation") and mask is None:
-        # CVAT stores a turned rectangle as the upright one and its clockwise angle.
-        mask = [_turned_rectangle(box, parsing.number(attributes["rotation"], "rotation"))]
-        box, attributes["rotation"] = bounds(mask[0]), 0.0
     return Instance(
         record.get("id", position + 1),
         category,
         box,
         area,
         mask,
-        crowd=parsing.flag(record.get("iscrowd"), "iscrowd"),
+        crowd=_is_crowd(record, notes),
         difficult=parsing.flag(record.get("difficult"), "difficult"),
         keypoints=keypoints,
-        extra=_extra(record, _OBJECT_KEYS),
+        extra=_extra(record, OBJECT_KEYS),
     )
 
 
-def _turned_rectangle(box: np.ndarray, clockwise: float) -> np.ndarray:
-    centre = tuple((box[:2] + box[2:]) / 2)
-    return Rotation(-clockwise, (1, 1), (1, 1), centre, centre).points(outline(box, "corners"))
+def _shape(
+    record: dict[str, Any], size: Size, notes: Notes
+) -> tuple[np.ndarray, masks.Mask | None]:
+    """An object's box and mask. A turned rectangle becomes a polygon."""
+    mask, stated = _mask(record.get("segmentation"), size, notes), record.get("bbox")
+    if mask is not None and not stated:
+        return bounds(masks.boundary_points(mask)), mask
+    if isinstance(stated, list) and len(stated) == 5:
+        notes[_TURNED] += 1
+        *sides, clockwise = parsing.numbers(stated, "bbox", 5)
+        corners = parsing.turned_rectangle(parsing.centred_box(*sides), clockwise)
+        return bounds(corners), [corners]
+    x, y, width, height = parsing.numbers(record["bbox"], "bbox", 4)
+    box, attributes = parsing.box(x, y, x + width, y + height), record.get("attributes")
+    if isinstance(attributes, dict) and attributes.get("rotation") and mask is None:
+        # CVAT stores a turned rectangle as the upright one and its clockwise angle.
+        corners = parsing.turned_rectangle(box, parsing.number(attributes["rotation"], "rotation"))
+        attributes["rotation"] = 0.0
+        return bounds(corners), [corners]
+    return box, mask
+
+
+def _is_crowd(record: dict[str, Any], notes: Notes) -> bool:
+    if not parsing.flag(record.get("iscrowd"), "iscrowd"):
+        return False
+    # CVAT sets the flag on every mask, to mean no more than that it is stored as RLE.
+    attributes = record.get("attributes")
+    if isinstance(attributes, dict) and isinstance(record.get("segmentation"), dict):
+        if attributes.get("is_crowd") or attributes.get("iscrowd"):
+            return True
+        notes["masks that CVAT marked as crowds, read as objects"] += 1
+        return False
+    return True
 
 
 def _mask(segmentation: Any, size: Size, notes: Notes) -> masks.Mask | None:
@@ -194,74 +230,3 @@ def _mask(segmentation: Any, size: Size, notes: Notes) -> masks.Mask | None:
         else:
             pieces.append(piece.reshape(-1, 2))
     return pieces if masks.area(pieces) > 0 else None
-
-
-def image_folder(dataset: Dataset, is_alone: bool) -> Path:
-    return Path("" if is_alone else dataset.split, "images")
-
-
-def write(datasets: list[Dataset], root: Path) -> Notes:
-    object_ids = count(1)
-    for dataset in datasets:
-        document = {
-            "info": {},
-            "licenses": [],
-            **dataset.extra,
-            "categories": [
-                {"id": id_, "name": category.name, **category.extra}
-                for id_, category in zip(_category_ids(dataset), dataset.categories, strict=True)
-            ],
-            "images": [_image_record(sample) for sample in dataset.samples],
-        }
-        document["annotations"] = [
-            _object_record(instance, next(object_ids), sample.id, document["categories"])
-            for sample in dataset.samples
-            for instance in sample.instances
-        ]
-        folder = image_folder(dataset, len(datasets) == 1).parent
-        write_json(root / folder / "annotations.json", document)
-    return Counter()
-
-
-def _category_ids(dataset: Dataset) -> list[int]:
-    """The source's ids if they are whole numbers, which is all that COCO's tools take."""
-    keys = [parsing.id_key(category.id) for category in dataset.categories]
-    if all(key.isdecimal() for key in keys) and len(set(map(int, keys))) == len(keys):
-        return list(map(int, keys))
-    return list(range(1, len(keys) + 1))
-
-
-def _image_record(sample: Sample) -> dict[str, Any]:
-    width, height = sample.size
-    record: dict[str, Any] = {"id": sample.id, "file_name": sample.path.name}
-    record |= {"width": width, "height": height}
-    record |= {key: value for key, value in sample.extra.items() if key not in record}
-    if sample.angle is not None:
-        record |= {"angle": sample.angle, "source_id": sample.source_id}
-    return record
-
-
-def _object_record(
-    instance: Instance, id_: int, image_id: int | str, categories: list[dict[str, Any]]
-) -> dict[str, Any]:
-    left, top, right, bottom = instance.box.round(3).tolist()
-    record = {
-        "id": id_,
-        "image_id": image_id,
-        "category_id": categories[instance.category]["id"],
-        "bbox": [left, top, round(right - left, 3), round(bottom - top, 3)],
-        "area": round(instance.area, 3),
-        "iscrowd": int(instance.crowd),
-        "segmentation": instance.mask
-        if isinstance(instance.mask, dict)
-        else [piece.round(3).ravel().tolist() for piece in instance.mask or []],
-        **{key: value for key, value in instance.extra.items() if key not in _OBJECT_KEYS},
-        "source_id": instance.id,
-    }
-    if instance.difficult:
-        record["difficult"] = 1
-    if instance.keypoints is not None:
-        points = instance.keypoints.round(3).tolist()
-        record["keypoints"] = [value for x, y, seen in points for value in (x, y, int(seen))]
-        record["num_keypoints"] = sum(seen > 0 for _, _, seen in points)
-    return record

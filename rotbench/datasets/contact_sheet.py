@@ -1,0 +1,41 @@
+"""The picture that shows at a glance whether a rotated set's boxes lie on their objects."""
+
+from pathlib import Path
+
+import numpy as np
+
+from rotbench.datasets.manifest import CONTACT_SHEET
+from rotbench.datasets.records import Dataset, Sample
+from rotbench.drawing import draw_boxes, fitted, tile
+from rotbench.geometry import Rotation
+from rotbench.geometry.rotation import size_of
+from rotbench.images import write_image
+
+_IMAGES = 12
+_CELL = 360
+
+
+class ContactSheet:
+    """Evenly spaced images with their boxes, kept as they pass so that none is decoded again."""
+
+    def __init__(self, copies: list[tuple[Sample, Rotation, Path]], root: Path) -> None:
+        picks = np.linspace(0, len(copies) - 1, _IMAGES).round().astype(int)
+        self._shown = {copies[index][2]: copies[index][:2] for index in picks}
+        self._thumbnails: dict[Path, np.ndarray] = {}
+        self._root = root
+
+    def offer(self, path: Path, image: np.ndarray) -> None:
+        if path in self._shown:
+            self._thumbnails[path] = fitted(image, _CELL)
+
+    def write(self, dataset: Dataset) -> None:
+        pictures = []
+        for sample in (sample for sample in dataset.samples if sample.path in self._shown):
+            if sample.path not in self._thumbnails:
+                source, rotation = self._shown[sample.path]
+                self.offer(sample.path, rotation.image(source.read()))
+            picture = self._thumbnails[sample.path]
+            boxes = sample.boxes * np.tile(np.divide(size_of(picture), sample.size), 2)
+            names = [dataset.categories[instance.category].name for instance in sample.instances]
+            pictures.append(draw_boxes(picture, boxes, names))
+        write_image(self._root / CONTACT_SHEET, tile(pictures, 4, _CELL))

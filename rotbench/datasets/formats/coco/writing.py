@@ -1,0 +1,82 @@
+"""Writing COCO's JSON."""
+
+from collections import Counter
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from rotbench.datasets import parsing
+from rotbench.datasets.formats.coco.reading import OBJECT_KEYS
+from rotbench.datasets.records import Dataset, Instance, Notes, Sample
+from rotbench.system.files import write_json
+
+
+def image_folder(dataset: Dataset, is_alone: bool) -> Path:
+    return Path("" if is_alone else dataset.split, "images")
+
+
+def write(datasets: list[Dataset], root: Path) -> Notes:
+    object_ids = count(1)
+    for dataset in datasets:
+        document = {
+            "info": {},
+            "licenses": [],
+            **dataset.extra,
+            "categories": [
+                {"id": id_, "name": category.name, **category.extra}
+                for id_, category in zip(_category_ids(dataset), dataset.categories, strict=True)
+            ],
+            "images": [_image_record(sample) for sample in dataset.samples],
+        }
+        document["annotations"] = [
+            _object_record(instance, next(object_ids), sample.id, document["categories"])
+            for sample in dataset.samples
+            for instance in sample.instances
+        ]
+        folder = image_folder(dataset, len(datasets) == 1).parent
+        write_json(root / folder / "annotations.json", document)
+    return Counter()
+
+
+def _category_ids(dataset: Dataset) -> list[int]:
+    """The source's ids if they are whole numbers, which is all that COCO's tools take."""
+    keys = [parsing.id_key(category.id) for category in dataset.categories]
+    if all(key.isdecimal() for key in keys) and len(set(map(int, keys))) == len(keys):
+        return list(map(int, keys))
+    return list(range(1, len(keys) + 1))
+
+
+def _image_record(sample: Sample) -> dict[str, Any]:
+    width, height = sample.size
+    record: dict[str, Any] = {"id": sample.id, "file_name": sample.path.name}
+    record |= {"width": width, "height": height}
+    record |= {key: value for key, value in sample.extra.items() if key not in record}
+    if sample.angle is not None:
+        record |= {"angle": sample.angle, "source_id": sample.source_id}
+    return record
+
+
+def _object_record(
+    instance: Instance, id_: int, image_id: int | str, categories: list[dict[str, Any]]
+) -> dict[str, Any]:
+    left, top, right, bottom = instance.box.round(3).tolist()
+    record = {
+        "id": id_,
+        "image_id": image_id,
+        "category_id": categories[instance.category]["id"],
+        "bbox": [left, top, round(right - left, 3), round(bottom - top, 3)],
+        "area": round(instance.area, 3),
+        "iscrowd": int(instance.crowd),
+        "segmentation": instance.mask
+        if isinstance(instance.mask, dict)
+        else [piece.round(3).ravel().tolist() for piece in instance.mask or []],
+        **{key: value for key, value in instance.extra.items() if key not in OBJECT_KEYS},
+        "source_id": instance.id,
+    }
+    if instance.difficult:
+        record["difficult"] = 1
+    if instance.keypoints is not None:
+        points = instance.keypoints.round(3).tolist()
+        record["keypoints"] = [value for x, y, seen in points for value in (x, y, int(seen))]
+        record["num_keypoints"] = sum(seen > 0 for _, _, seen in points)
+    return record

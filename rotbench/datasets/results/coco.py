@@ -1,0 +1,188 @@
+"""COCO's results files."""
+
+import json
+from collections.abc import Sequence
+from itertools import chain
+from pathlib import Path
+from typing import Any, NoReturn
+
+import msgspec
+import numpy as np
+
+from rotbench.datasets import parsing
+from rotbench.datasets.records import Dataset
+from rotbench.datasets.results.evidence import Evidence
+from rotbench.datasets.results.table import ONLY_BOXES, UNKNOWN_CLASS, Results
+from rotbench.detections import Detections
+from rotbench.errors import RotbenchError, raise_together, some
+from rotbench.system.allocator import collector_paused
+from rotbench.system.files import MAX_JSON_BYTES, read_bytes, read_json, write_json
+
+_NOTHING = msgspec.Raw()
+_GLANCE = 1000
+
+
+class _Result(msgspec.Struct, gc=False):
+    image_id: int | float | str
+    category_id: int | float | str
+    bbox: tuple[float, float, float, float]
+    score: float
+    segmentation: msgspec.Raw = _NOTHING
+    keypoints: msgspec.Raw = _NOTHING
+
+    def has_shape(self) -> bool:
+        return max(len(self.segmentation), len(self.keypoints)) > len("null")
+
+
+@collector_paused()
+def read_coco(path: Path, dataset: Dataset, as_written: bool) -> Results:
+    content = read_bytes(path, MAX_JSON_BYTES)
+    try:
+        text = content.decode(json.detect_encoding(content))
+        records = msgspec.json.decode(text, type=list[_Result], strict=False)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        _name_faults(path, str(error))
+    boxes = np.fromiter(chain.from_iterable([r.bbox for r in records]), float).reshape(-1, 4)
+    scores = np.fromiter([record.score for record in records], float)
+    is_finite = all((np.abs(values) < parsing.MAX_MAGNITUDE).all() for values in (boxes, scores))
+    if not is_finite or (boxes[:, 2:] < 0).any():
+        _name_faults(path, "expected finite scores and boxes")
+    boxes[:, 2:] += boxes[:, :2]
+    image_ids, images = _distinct([record.image_id for record in records])
+    category_ids, categories = _distinct([record.category_id for record in records])
+    samples, evidence = _match_images(path, dataset, image_ids, images, boxes, scores)
+    known = {parsing.id_key(category.id): category.name for category in dataset.categories}
+    keys = list(map(parsing.id_key, category_ids))
+    if not as_written:
+        _check_layout(path, dataset, samples, boxes, evidence)
+        numbers = [keys[index] for index in categories[evidence.rows]]
+        evidence.check_classes(path, boxes[evidence.rows], numbers, known)
+    labels = _labels(path, dataset, keys, known)[categories]
+    dataset.notes[UNKNOWN_CLASS] += int((labels < 0).sum())
+    dataset.notes["scores outside 0 to 1, used as ranks"] += int((abs(scores - 0.5) > 0.5).sum())
+    dataset.notes["images with no detections"] += int(
+        (np.bincount(samples, minlength=len(dataset.samples)) == 0).sum()
+    )
+    if any(map(_Result.has_shape, records[:: len(records) // _GLANCE + 1])):
+        dataset.notes[ONLY_BOXES] += sum(map(_Result.has_shape, records))
+    order = np.argsort(samples, kind="stable")
+    boxes = boxes.take(order, axis=0)
+    return Results(samples[order], labels[order], boxes, scores[order], dataset.distinct_names)
+
+
+def _distinct(ids: list[Any]) -> tuple[list[Any], np.ndarray]:
+    """The distinct ids, so that each is looked up once, and every record's index among them."""
+    indices = {id_: index for index, id_ in enumerate(dict.fromkeys(ids))}
+    return list(indices), np.fromiter(map(indices.__getitem__, ids), int, len(ids))
+
+
+def _labels(path: Path, dataset: Dataset, keys: list[str], known: dict[str, str]) -> np.ndarray:
+    unknown = [key for key in keys if key not in known]
+    if unknown and (len(unknown) == len(keys) or "0" in unknown):
+        raise RotbenchError(
+            f"{path}: category_id {some(unknown)} is not in the dataset, whose ids are "
+            f"{some(list(known))}; are these class indices in place of ids?"
+        )
+    by_name = {name: label for label, name in enumerate(dataset.distinct_names)}
+    return np.array([by_name[known[key]] if key in known else -1 for key in keys], int)
+
+
+def _check_layout(
+    path: Path, dataset: Dataset, samples: np.ndarray, xyxy: np.ndarray, evidence: Evidence
+) -> None:
+    if len(xyxy) and 0 < xyxy.max() <= 2 and xyxy[:, :2].max() < 1:
+        raise RotbenchError(f"{path}: bbox: expected pixels, but all lie between 0 and 1")
+    sizes = np.array([sample.size for sample in dataset.samples])
+    lefts, tops = xyxy[:, 0], xyxy[:, 1]
+    outside = int(((lefts >= sizes[:, 0][samples]) | (tops >= sizes[:, 1][samples])).sum())
+    if outside > max(1, len(xyxy) / 2):
+        raise RotbenchError(
+            f"{path}: bbox: {outside} of {len(xyxy)} lie outside their image; "
+            f"were the images resized, or are these another set's results?"
+        )
+    dataset.notes["detections that lie outside their image"] += outside
+    boxes = xyxy[evidence.rows]
+    corners, sides = boxes[:, :2], boxes[:, 2:] - boxes[:, :2]
+    others = {
+        "bbox holds two corners, not x, y, width and height": np.hstack([corners, sides]),
+        "bbox begins with the centre, not the top left corner": boxes - np.tile(sides, 2) / 2,
+    }
+    evidence.check_boxes(path, boxes, others, 2)
+
+
+def _name_faults(path: Path, cause: str) -> NoReturn:
+    """Go through a file that is known to be faulty, record by record, to say where."""
+    records, problems = read_json(path), parsing.Problems()
+    if not isinstance(records, list):
+        raise RotbenchError(f"{path}: expected a list of COCO results; is this a dataset?")
+    for position, record in enumerate(records):
+        with problems.at(path, f"result {position}"):
+            if "bbox" not in record and ("segmentation" in record or "keypoints" in record):
+                raise RotbenchError("it has no bbox, and only boxes are scored")
+            parsing.box(0, 0, *parsing.numbers(record["bbox"], "bbox", 4)[2:])
+            parsing.number(record["score"], "score")
+            parsing.id_key(record["image_id"]), parsing.id_key(record["category_id"])
+    raise_together(problems)
+    raise RotbenchError(f"{path}: {cause}")
+
+
+def _match_images(
+    path: Path,
+    dataset: Dataset,
+    ids: list[Any],
+    images: np.ndarray,
+    xyxy: np.ndarray,
+    scores: np.ndarray,
+) -> tuple[np.ndarray, Evidence]:
+    """Each result's sample: by id or, for tools that know no ids, by file name.
+
+    Names such as `7.jpg` can fit both ways, and then the boxes tell which was meant.
+    """
+    by_id = _indices(ids, [sample.id for sample in dataset.samples])
+    by_name = _indices(ids, [sample.path.stem for sample in dataset.samples])
+    by_name = by_name or _indices(ids, [sample.path.name for sample in dataset.samples])
+    if by_id is None and by_name is None:
+        known = {
+            _unpadded(id_) for s in dataset.samples for id_ in (s.id, s.path.stem, s.path.name)
+        }
+        if unknown := [id_ for id_ in ids if _unpadded(id_) not in known]:
+            raise RotbenchError(
+                f"{path}: image_id {some(unknown)} is not in {dataset.source} ({dataset.split})"
+            )
+        raise RotbenchError(f"{path}: its image_ids are neither all ids nor all unique file names")
+    samples = np.array(by_name if by_id is None else by_id, int)[images]
+    evidence = Evidence(dataset, samples, scores)
+    if by_id and by_name and by_id != by_name:
+        named = np.array(by_name, int)[images]
+        other = Evidence(dataset, named, scores)
+        if other.overlaps(xyxy[other.rows]).sum() > evidence.overlaps(xyxy[evidence.rows]).sum():
+            dataset.notes["image_ids read as file names, which fit better than as ids"] += len(ids)
+            return named, other
+    return samples, evidence
+
+
+def _indices(ids: list[Any], labels: list[Any]) -> list[int] | None:
+    for key in (parsing.id_key, _unpadded):
+        index = {key(label): row for row, label in enumerate(labels)}
+        if len(index) == len(labels) and all(key(id_) in index for id_ in ids):
+            return [index[key(id_)] for id_ in ids]
+    return None
+
+
+def _unpadded(value: Any) -> str:
+    text = parsing.id_key(value)
+    return text.lstrip("0") if text.isdecimal() else text
+
+
+def write_results(path: Path, dataset: Dataset, detections: Sequence[Detections]) -> None:
+    """Write COCO results under the dataset's own image and category ids."""
+    ids = {category.name: category.id for category in dataset.categories}
+    records = []
+    for sample, found in zip(dataset.samples, detections, strict=True):
+        xywh = np.column_stack([found.xyxy[:, :2], found.xyxy[:, 2:] - found.xyxy[:, :2]])
+        rows = zip(xywh.round(3).tolist(), found.scores.tolist(), found.class_names, strict=True)
+        records += [
+            {"image_id": sample.id, "category_id": ids[name], "bbox": box, "score": round(score, 8)}
+            for box, score, name in rows
+        ]
+    write_json(path, records)
