@@ -6,7 +6,7 @@ from pathlib import Path
 from rotbench import load_dataset, make_dataset
 from rotbench.datasets import Category, Dataset, Sample
 from rotbench.datasets.photos import photo_ids, photo_marks
-from tests.helpers import write_blocks
+from tests.helpers import edit_json, write_blocks
 
 
 def test_the_same_bytes_are_one_photo(tmp_path):
@@ -29,3 +29,17 @@ def test_a_rotated_set_knows_its_source_photos(tmp_path):
     first, second = photo_marks(source)
     assert not first & second
     assert photo_marks(load_dataset(tmp_path / "out")) == [first, first, second, second]
+
+
+def test_without_stored_marks_ids_count_only_within_one_set(tmp_path):
+    def forget(manifest):
+        for record in manifest["images"].values():
+            del record["source_marks"]
+
+    marks = []
+    for seed in (0, 1):
+        source = write_blocks(tmp_path / f"in{seed}", 2, size=(121, 80 + seed))
+        make_dataset(source, out := tmp_path / f"out{seed}", "10,20")
+        edit_json(out / "manifest.json", forget)
+        marks += photo_marks(load_dataset(out))
+    assert marks[::2] == marks[1::2] and len(set(marks)) == 4

@@ -109,6 +109,15 @@ def test_a_list_with_a_longer_name_is_a_split_of_its_own(tmp_path):
         load_dataset(tmp_path, "val_tiny")
 
 
+def test_files_that_no_split_reads_are_counted(tmp_path):
+    save_image(write_voc(tmp_path, []) / "JPEGImages" / "b.jpg")
+    assert +load_dataset(tmp_path).notes == {"images with no XML file of their name": 1}
+    shutil.copy(tmp_path / "Annotations" / "a.xml", tmp_path / "Annotations" / "b.xml")
+    (tmp_path / "ImageSets" / "Main").mkdir(parents=True)
+    (tmp_path / "ImageSets" / "Main" / "val.txt").write_text("a")
+    assert +load_dataset(tmp_path).notes == {"XML files that no list names": 1}
+
+
 CVAT_TURN = "<attributes><attribute><name>rotation</name><value>30</value></attribute></attributes>"
 ROLABELIMG = "<cx>50</cx><cy>30</cy><w>40</w><h>10</h><angle>0.5235988</angle>"
 

@@ -13,7 +13,7 @@ from rotbench.system.output import own_files
 _SPLIT = re.compile(r"(?<![a-z])(trainval|train|val|test)(?:ing|idation|id)?(?![a-z])")
 _USUAL_SPLIT = re.compile(_SPLIT.pattern + r"\d*")
 _COMPANIONS = re.compile(
-    r"(.*_)?masks|segmentation(class|object)?s?|labels|gt|ground_?truth|depth|thumb(nail)?s"
+    r"(.*_)?masks|segmentation(class|object)?s?|gt|ground_?truth|depth|thumb(nail)?s"
     r"|(panoptic|stuff)_.*"
 )
 
@@ -36,8 +36,9 @@ def split_name(name: str) -> str:
 
 
 def is_companion(folders: Sequence[str]) -> bool:
-    """Whether these folders are named for masks or previews, which share their photos' names."""
-    return any(_COMPANIONS.fullmatch(folded(name)) for name in folders)
+    """Whether the innermost, splits aside, is named for masks or previews of the photos."""
+    names = [name for name in folders if not usual_split(name)]
+    return bool(names and _COMPANIONS.fullmatch(folded(names[-1])))
 
 
 def split_of_folders(folders: Sequence[str]) -> str | None:

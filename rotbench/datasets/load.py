@@ -39,7 +39,7 @@ def load_dataset(
     manifest = find_manifest(source)
     splits = _find_splits(source, images)
     written = manifest.get("splits") if manifest else None
-    if len(splits) == 1 and isinstance(written, list) and len(written) == 1:
+    if len(splits) == 1 and isinstance(written, list) and len(written) == 1 and split not in splits:
         # A rotated set with one split keeps that split's name in its manifest alone.
         splits = {str(written[0]): reader for reader in splits.values()}
     name = _choose(source, list(splits), split, prefer)

@@ -12,7 +12,7 @@ from rotbench.datasets import arguments
 from rotbench.errors import RotbenchError, raise_together
 from rotbench.geometry import Size
 from rotbench.geometry.masks import Mask
-from rotbench.images import orientation_is_assumed, read_image
+from rotbench.images import check_image, read_image
 from rotbench.system.files import file_stamp, fingerprint
 
 Notes = Counter[str]
@@ -144,15 +144,16 @@ class Dataset:
 
     def check_images(self) -> None:
         """Find missing and mismatched images before any long work starts."""
-        problems, assumed = [], 0
+        problems, assumed = [], Notes()
         for sample in self.samples:
             try:
                 annotated = sample.size if sample.size_is_annotated else None
-                assumed += orientation_is_assumed(sample.path, annotated)
+                assumed.update(check_image(sample.path, annotated))
             except RotbenchError as error:
                 problems.append(f"image {sample.id}: {error}")
         raise_together(problems)
-        self.notes["images with an EXIF turn, taken to be labelled as shown"] = assumed
+        for note, count in assumed.items():
+            self.notes[note] = count
 
     def annotation_hash(self) -> str:
         """A hash of the labels, the same wherever the files lie."""

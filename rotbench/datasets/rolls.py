@@ -72,6 +72,8 @@ def _read(path: Path) -> dict[_Steps, float]:
         with problems.at(path, f"line {line}"):
             if len(row) <= max(name_column, angle_column) or any(row[max(width, 2) :]):
                 raise RotbenchError(f"expected a file name and one angle, got {row!r:.60}")
+            if not row[name_column]:
+                raise RotbenchError("its file name is empty")
             roll = parsing.number(_plain(row[angle_column]), "angle")
             if rolls.setdefault(tuple(map(folded, parts_of(row[name_column]))), roll) != roll:
                 raise RotbenchError(f"{row[name_column]} has two angles")

@@ -106,11 +106,16 @@ def _is_labelled_as_shown(image: Image.Image, size: Size | None) -> bool:
     )
 
 
-def orientation_is_assumed(path: Path, size: Size | None) -> bool:
-    """Whether the file has an EXIF turn that the annotated size neither confirms nor rules out."""
+def check_image(path: Path, size: Size | None) -> list[str]:
+    """Check the header against the annotated size, and describe what reading it will assume."""
     with opened(path) as image:
         _is_labelled_as_shown(image, size)
-        return _orientation(image) != 1 and (size is None or image.size == _shown_size(image))
+        assumed = []
+        if _orientation(image) != 1 and (size is None or image.size == _shown_size(image)):
+            assumed.append("images with an EXIF turn, taken to be labelled as shown")
+        if is_deep(image):
+            assumed.append("images of over 8 bits, which detectors see with their contrast fitted")
+        return assumed
 
 
 def read_image(path: Path | str, size: Size | None = None) -> np.ndarray:

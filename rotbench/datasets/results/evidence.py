@@ -70,8 +70,8 @@ class Evidence:
         def agreement(numbering: Mapping[str, str]) -> int:
             return sum(numbering.get(numbers[row]) in there for row, there in beneath.items())
 
-        as_read = agreement(known)
-        hits = {cause: agreement(other) for cause, other in _numberings(known).items()}
+        as_read, others = agreement(known), _numberings(known, self._dataset.used_names())
+        hits = {cause: agreement(other) for cause, other in others.items()}
         cause = max(hits, key=hits.__getitem__)
         # One object with the wrong class is a model's mistake, unless its number is no class.
         least = 2 if all(number in known for number in numbers) else 1
@@ -86,7 +86,7 @@ class Evidence:
         )
 
 
-def _numberings(known: Mapping[str, str]) -> dict[str, dict[str, str]]:
+def _numberings(known: Mapping[str, str], used: list[str]) -> dict[str, dict[str, str]]:
     """The usual other ways of numbering the same classes, by a description of each."""
     numbered = sorted((int(key), name) for key, name in known.items() if key.isdecimal())
     names = [name for _, name in numbered] or list(known.values())
@@ -97,6 +97,7 @@ def _numberings(known: Mapping[str, str]) -> dict[str, dict[str, str]]:
     numberings["are one too low"] = [(number - 1, name) for number, name in numbered]
     for first in (0, 1):
         numberings[f"follow the alphabet from {first}"] = list(enumerate(sorted(names), first))
+        numberings[f"count from {first} over this split's classes"] = list(enumerate(used, first))
     if len(names) == len(_COCO_IDS):
         numberings["are COCO's ids, with their gaps"] = list(zip(_COCO_IDS, names, strict=True))
     return {

@@ -37,10 +37,15 @@ _NAME = re.compile(rb"<name\b.*?</name", re.DOTALL)
 
 
 def read(
-    source: Path, root: Path, paths: list[Path], all_paths: list[Path], images: Path | None
+    source: Path,
+    root: Path,
+    paths: list[Path],
+    all_paths: list[Path],
+    images: Path | None,
+    notes: Notes,
 ) -> Dataset:
     """The split that `paths` make up, with the classes of `all_paths`."""
-    problems, notes = parsing.Problems(), Notes()
+    problems, notes = parsing.Problems(), notes.copy()
     names: dict[str, int] = {}
     finders: dict[Path, ImageFinder] = {}
     samples, homes, from_2007 = [], [], True

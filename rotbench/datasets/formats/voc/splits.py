@@ -7,6 +7,7 @@ from pathlib import Path
 from rotbench.datasets.formats.base import AbsentSplit, Splits
 from rotbench.datasets.formats.voc.reading import read
 from rotbench.datasets.layout import child, folded, parts_of, split_name, split_of_folders
+from rotbench.datasets.records import Notes
 from rotbench.images import is_image
 from rotbench.system.files import opening_of, read_lines
 from rotbench.system.output import own_files
@@ -31,17 +32,32 @@ def find(source: Path, files: list[Path], images: Path | None) -> Splits:
         split: list(dict.fromkeys(path for one in listings for path in _listed(one, by_name)))
         for split, listings in named.items()
     }
+    notes = {split: Notes() for split in groups}
     if not is_one_list and not any(groups.values()):
         groups = {}
         for path in found:
             split = split_of_folders(path.relative_to(root).parts[:-1]) or "all"
             groups.setdefault(split, []).append(path)
+        notes = {split: _unlabelled(paths, files) for split, paths in groups.items()}
+    elif not is_one_list:
+        for counts in notes.values():
+            counts["XML files that no list names"] = len(set(found).difference(*groups.values()))
     return {
-        split: partial(read, source, root, paths, found, images)
+        split: partial(read, source, root, paths, found, images, notes[split])
         if paths
         else AbsentSplit(f"{named[split][0]}: lists no images", is_optional=True)
         for split, paths in groups.items()
     }
+
+
+def _unlabelled(paths: list[Path], files: list[Path]) -> Notes:
+    """Count the images beside these XML files, or in a folder beside theirs, that have none."""
+    folders = {path.parent for path in paths}
+    folders |= {child(f.parent, name) for f in folders for name in ("JPEGImages", "images")}
+    stems = {folded(path.stem) for path in paths}
+    images = [path for path in files if is_image(path) and path.parent in folders]
+    count = sum(folded(path.stem) not in stems for path in images)
+    return Notes({"images with no XML file of their name": count})
 
 
 def _is_list(path: Path) -> bool:
