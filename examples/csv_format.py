@@ -1,6 +1,6 @@
 """A dataset format of your own: a CSV file of boxes for each split, beside an image folder.
 
-PYTHONPATH=examples ROTBENCH_FORMATS=csv_format:FORMAT rotbench make-dataset in out --format csv
+ROTBENCH_FORMATS=py:examples.csv_format:FORMAT rotbench make-dataset in out --format csv
 """
 
 import csv

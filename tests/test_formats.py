@@ -21,8 +21,8 @@ ODD_VALUES += ["\0", "é", "9" * 30]
 
 @pytest.fixture(autouse=True)
 def example_format(monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "examples")
-    monkeypatch.setenv("ROTBENCH_FORMATS", "csv_format:FORMAT")
+    monkeypatch.syspath_prepend(ROOT)
+    monkeypatch.setenv("ROTBENCH_FORMATS", "py:examples.csv_format:FORMAT")
     yield known_formats()["csv"]
     del FORMATS["csv"]
 
@@ -114,8 +114,8 @@ def test_no_mutation_of_a_valid_file_ends_in_a_traceback(tmp_path, rotbench, for
 def test_the_command_line_follows_the_table(blocks, tmp_path, rotbench, monkeypatch):
     assert "[csv|coco|voc|yolo]" in rotbench("make-dataset", "--help").out
     assert "'csv'" in rotbench.fails("make-dataset", blocks, tmp_path / "out", "--format", "x")
-    monkeypatch.setenv("ROTBENCH_FORMATS", "absent_module:FORMAT")
-    assert "cannot load absent_module" in rotbench.fails("occupancy", blocks)
+    monkeypatch.setenv("ROTBENCH_FORMATS", "py:absent_module:FORMAT")
+    assert "No module named 'absent_module'" in rotbench.fails("occupancy", blocks)
 
 
 def test_a_name_cannot_be_taken_twice(example_format):

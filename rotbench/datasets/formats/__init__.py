@@ -1,11 +1,11 @@
 """The table of dataset formats."""
 
 import os
-import pkgutil
 
 from rotbench.datasets.formats import coco, voc, yolo
 from rotbench.datasets.formats.base import Format
-from rotbench.errors import RotbenchError, first_line
+from rotbench.errors import RotbenchError
+from rotbench.system.imports import import_users
 
 FORMATS: dict[str, Format] = {
     format.name: format for format in (coco.FORMAT, voc.FORMAT, yolo.FORMAT)
@@ -28,11 +28,7 @@ def register_format(format: Format) -> None:
 
 
 def known_formats() -> dict[str, Format]:
-    """`FORMATS`, with those that `ROTBENCH_FORMATS` lists as `MODULE:NAME`, joined by commas."""
+    """`FORMATS`, with those that `ROTBENCH_FORMATS` lists as `py:MODULE:NAME`, with commas."""
     for name in filter(None, os.environ.get(_VARIABLE, "").split(",")):
-        try:
-            format = pkgutil.resolve_name(name.strip())
-        except (ImportError, AttributeError, ValueError) as error:
-            raise RotbenchError(f"{_VARIABLE}: cannot load {name}: {first_line(error)}") from None
-        register_format(format)
+        register_format(import_users(name.strip()))
     return FORMATS

@@ -19,7 +19,7 @@ from rotbench.system.allocator import collector_paused
 from rotbench.system.files import MAX_JSON_BYTES, read_bytes, read_json, write_json
 
 _NOTHING = msgspec.Raw()
-_GLANCE = 1000
+_GLANCE = 2**16
 
 
 class _Result(msgspec.Struct, gc=False):
@@ -27,6 +27,9 @@ class _Result(msgspec.Struct, gc=False):
     category_id: int | float | str
     bbox: tuple[float, float, float, float]
     score: float
+
+
+class _ShapedResult(_Result, gc=False):
     segmentation: msgspec.Raw = _NOTHING
     keypoints: msgspec.Raw = _NOTHING
 
@@ -39,7 +42,10 @@ def read_coco(path: Path, dataset: Dataset, as_written: bool) -> Results:
     content = read_bytes(path, MAX_JSON_BYTES)
     try:
         text = content.decode(json.detect_encoding(content))
-        records = msgspec.json.decode(text, type=list[_Result], strict=False)
+        # Plain records are quicker, and nearly every file has no other.
+        has_shapes = any(key in text[:_GLANCE] for key in ('"segmentation"', '"keypoints"'))
+        kind = list[_ShapedResult] if has_shapes else list[_Result]
+        records: list[Any] = msgspec.json.decode(text, type=kind, strict=False)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         _name_faults(path, str(error))
     boxes = np.fromiter(chain.from_iterable([r.bbox for r in records]), float).reshape(-1, 4)
@@ -63,8 +69,8 @@ def read_coco(path: Path, dataset: Dataset, as_written: bool) -> Results:
     dataset.notes["images with no detections"] += int(
         (np.bincount(samples, minlength=len(dataset.samples)) == 0).sum()
     )
-    if any(map(_Result.has_shape, records[:: len(records) // _GLANCE + 1])):
-        dataset.notes[ONLY_BOXES] += sum(map(_Result.has_shape, records))
+    if has_shapes:
+        dataset.notes[ONLY_BOXES] += sum(map(_ShapedResult.has_shape, records))
     order = np.argsort(samples, kind="stable")
     boxes = boxes.take(order, axis=0)
     return Results(samples[order], labels[order], boxes, scores[order], dataset.distinct_names)
@@ -140,7 +146,8 @@ def _match_images(
     """
     by_id = _indices(ids, [sample.id for sample in dataset.samples])
     by_name = _indices(ids, [sample.path.stem for sample in dataset.samples])
-    by_name = by_name or _indices(ids, [sample.path.name for sample in dataset.samples])
+    if by_name is None and all(isinstance(id_, str) for id_ in ids):
+        by_name = _indices(ids, [sample.path.name for sample in dataset.samples])
     if by_id is None and by_name is None:
         known = {
             _unpadded(id_) for s in dataset.samples for id_ in (s.id, s.path.stem, s.path.name)
