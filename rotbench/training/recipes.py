@@ -18,7 +18,7 @@ _USUAL_STEPS, _FEWEST_EPOCHS, _MOST_EPOCHS = 1500, 12, 400
 # timed, so that a command gives the same model on any machine.
 _CPU_OPERATIONS = 5e13
 # For a convolutional head and for a transformer.
-_RATES = {Novelty.HEAD: (1e-3, 4e-4), Novelty.CLASSES: (1e-4, 1e-4), Novelty.NONE: (1e-4, 2e-5)}
+_RATES = {Novelty.HEAD: (1e-3, 4e-4), Novelty.CLASSES: (1e-4, 1e-4), Novelty.NONE: (1e-4, 1e-5)}
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from rotbench.training.recipes import Schedule
 
 _BACKBONE_RATE_SHARE = 0.1
 # A blend's shares are near 1, where a pretrained head's rate would hardly move them.
-_LEAST_BLEND_RATE = 1e-3
+_BLEND_RATE_FACTOR, _MOST_BLEND_RATE = 10, 1e-3
 
 Part = list[tuple[Example, Fetched]]
 
@@ -29,9 +29,10 @@ class Stepper:
 
         rate, weights = schedule.learning_rate, dict(detector.head.named_parameters())
         shares = [weights.pop(name) for name in list(weights) if name.startswith("blend.")]
+        blend_rate = max(rate, min(_BLEND_RATE_FACTOR * rate, _MOST_BLEND_RATE))
         groups = [
             {"params": list(weights.values()), "peak": rate},
-            {"params": shares, "peak": max(rate, _LEAST_BLEND_RATE), "weight_decay": 0},
+            {"params": shares, "peak": blend_rate, "weight_decay": 0},
         ]
         if self.trains_backbone:
             share = _BACKBONE_RATE_SHARE if schedule.uses_adam else 1.0

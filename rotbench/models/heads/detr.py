@@ -49,8 +49,10 @@ class DetrHead(Head):
                 give_float32(module)
 
     def _run(self, maps: Maps, sizes: list[Size], labels: list[Target] | None = None) -> Any:
+        # In whole cells, a batch's mask gives each image just the cells that it has alone.
+        multiple = self.multiple if len(sizes) == 1 else max(self.multiple, 32)
         width, height = (
-            -(-max(sides) // self.multiple) * self.multiple for sides in zip(*sizes, strict=True)
+            -(-max(sides) // multiple) * multiple for sides in zip(*sizes, strict=True)
         )
         mask = torch.zeros(len(sizes), height, width, dtype=torch.bool, device=maps[0].device)
         for image, size in zip(mask, sizes, strict=True):
