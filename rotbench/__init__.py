@@ -8,7 +8,6 @@ __version__ = "0.2.0"
 if TYPE_CHECKING:
     from rotbench.datasets import Dataset as Dataset
     from rotbench.datasets import load_dataset as load_dataset
-    from rotbench.datasets.build import make_dataset as make_dataset
     from rotbench.detections import Detections as Detections
     from rotbench.detector import Detector as Detector
     from rotbench.errors import RotbenchError as RotbenchError
@@ -16,6 +15,7 @@ if TYPE_CHECKING:
     from rotbench.geometry import Rotation as Rotation
     from rotbench.images import read_image as read_image
     from rotbench.jobs.evaluate import evaluate as evaluate
+    from rotbench.jobs.make_dataset import make_dataset as make_dataset
     from rotbench.jobs.score import score as score
     from rotbench.methods.method import Method as Method
     from rotbench.methods.method import Result as Result
@@ -42,7 +42,7 @@ _HOMES = {
     "evaluate": "jobs.evaluate",
     "load_dataset": "datasets",
     "load_detector": "models",
-    "make_dataset": "datasets.build",
+    "make_dataset": "jobs.make_dataset",
     "measure_occupancy": "metrics.occupancy",
     "read_image": "images",
     "robust": "methods.robust",

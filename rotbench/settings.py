@@ -4,6 +4,7 @@ Nothing heavy is imported here or by a subclass, so that `--help` is instant.
 """
 
 import dataclasses
+import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -49,6 +50,8 @@ class Settings:
             value, kind = getattr(self, field.name), field.metadata.get("kind")
             if kind is None or value is field.default:
                 continue
+            if isinstance(kind, click.Path) and not isinstance(value, str | os.PathLike):
+                raise RotbenchError(f"{field.name}: expected a path, got {value!r:.60}")
             try:
                 # As text, or click would read 1.5 and True as the integer 1.
                 object.__setattr__(self, field.name, kind.convert(str(value), None, None))
@@ -99,27 +102,38 @@ class OutputSettings(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class RotationSettings(Settings):
-    """How a dataset's images are turned and labelled on the fly."""
+    """How a dataset's images are turned and labelled."""
 
     angles: Any = setting("random", help=ANGLES_HELP)
     seed: int = setting(0, click.IntRange(min=0), "Seeds all that is random.")
     canvas: str = setting("expand", CANVAS, CANVAS_HELP)
-    boxes: str | None = setting(
+    boxes: str = setting("auto", BOX_RULE, BOXES_HELP)
+
+    @property
+    def angle_set(self) -> "AngleSet":
+        from rotbench.geometry import AngleSet
+
+        angles = AngleSet.parse(self.angles)
+        return dataclasses.replace(angles, seed=self.seed or angles.seed)
+
+
+@dataclass(frozen=True, kw_only=True)
+class StagingSettings(RotationSettings):
+    """How `eval` and `train` turn, label and scale images on the fly."""
+
+    boxes: str | None = setting(  # type: ignore[assignment]
         None, BOX_RULE, f"{BOXES_HELP}  [default: a trained folder's own, else auto]"
     )
     resize_canvas: bool = setting(
         False, click.BOOL, "Apply the size to the rotated canvas, as the paper does."
     )
 
-    @property
-    def angle_set(self) -> "AngleSet":
-        from rotbench.geometry import AngleSet
 
-        if isinstance(self.angles, AngleSet):
-            return dataclasses.replace(self.angles, seed=self.seed or self.angles.seed)
-        is_list = isinstance(self.angles, Iterable) and not isinstance(self.angles, str)
-        text = ",".join(map(str, self.angles)) if is_list else str(self.angles)
-        return AngleSet.parse(text, self.seed)
+@dataclass(frozen=True, kw_only=True)
+class ScoringSettings(Settings):
+    bin_width: float = setting(
+        15, click.FloatRange(0.1, 360), "Degrees in a group of stored random angles.", flag="--bin"
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

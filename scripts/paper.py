@@ -13,6 +13,7 @@ from rotbench import cli
 from rotbench.datasets import Dataset, load_dataset
 from rotbench.jobs.evaluate import evaluate
 from rotbench.jobs.occupancy import write_occupancy
+from rotbench.jobs.settings import OccupancySettings
 from rotbench.metrics.ap import METRICS
 from rotbench.models import load_detector
 from rotbench.report.tables import as_text
@@ -100,7 +101,9 @@ class Runner:
                 self.out / name / re.sub(r"\W+", "-", f"{model} {data} {angles}"),
             )
         if target.get("measure") == "occupancy" and is_leader():
-            write_occupancy(self.test_set("coco"), "0:360:5", self.out / name / "occupancy")
+            write_occupancy(
+                self.test_set("coco"), OccupancySettings(out=self.out / name / "occupancy")
+            )
         if target.get("measure") == "drift" and is_leader():
             detectors = {row["model"]: load_detector(row["folder"]) for row in rows}
             write_drift(detectors, self.test_set("coco"), self.out / name / "drift")

@@ -6,8 +6,6 @@ from pathlib import Path
 
 import click
 import numpy as np
-from rotbench.methods.view_cache import ViewCache
-from rotbench.methods.views import Views
 
 from rotbench.datasets import Dataset, Sample, load_dataset
 from rotbench.datasets.names import match_classes
@@ -16,9 +14,11 @@ from rotbench.datasets.rotated import rotate_sample
 from rotbench.detections import Detections
 from rotbench.detector import Detector
 from rotbench.geometry import Rotation, random_angle
-from rotbench.methods.steer import orientation, planning
 from rotbench.methods.scaled_image import ScaledImage
+from rotbench.methods.steer import orientation, planning
 from rotbench.methods.steer.probe import Probe
+from rotbench.methods.view_cache import ViewCache
+from rotbench.methods.views import Views
 from rotbench.metrics.ap import Evaluation
 from rotbench.models import load_detector
 from rotbench.system.allocator import claim_process

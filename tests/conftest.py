@@ -40,10 +40,29 @@ def private_feature_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("ROTBENCH_CACHE", str(tmp_path / "feature-cache"))
 
 
+@pytest.fixture(autouse=True)
+def plain_process(monkeypatch):
+    """Commands keep the memory that they free, which a process that runs hundreds cannot afford."""
+    monkeypatch.setattr("rotbench.cli.claim_process", lambda: None)
+
+
+@pytest.fixture
+def passes(monkeypatch):
+    """The images that reach any backbone."""
+    from rotbench.models.split import Backbone
+
+    seen, forward = [], Backbone.forward
+    monkeypatch.setattr(
+        Backbone, "forward", lambda self, images: seen.extend(images) or forward(self, images)
+    )
+    return seen
+
+
 @pytest.fixture
 def no_plots(monkeypatch):
     """Drawing takes most of a small run's time, and has tests of its own."""
     monkeypatch.setattr("rotbench.report.plots.draw_all", lambda curves, folder: [])
+    monkeypatch.setattr("rotbench.jobs.train.draw_training", lambda log, path: None)
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -114,6 +115,15 @@ def run_apart(*arguments, processes=1):
     return done
 
 
+def run_examples(page, **names):
+    """Run a page's Python blocks in order, and return the names that they leave."""
+    blocks = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
+    assert blocks
+    for block in blocks:
+        exec(block, names)
+    return names
+
+
 def randomise_norms(model):
     """Statistics that are far from the identity, so that a mistake in folding them shows."""
     for module in model.modules():
@@ -132,9 +142,10 @@ def texture(width, height, seed=0):
 
 
 def assert_same_detections(first: Detections, second: Detections, pixels=0.05, score=1e-3):
-    """Each of the best ten has a twin. Near-equal scores may swap places."""
+    """Each side's best ten have twins on the other. Near-equal scores may swap places."""
     assert len(first) and len(second)
-    best = first.best(10)
-    for box, own_score, name in zip(best.xyxy, best.scores, best.class_names, strict=True):
-        is_twin = (np.abs(second.xyxy - box).max(axis=1) < pixels) & (second.class_names == name)
-        assert (np.abs(second.scores[is_twin] - own_score) < score).any()
+    for one, other in ((first, second), (second, first)):
+        for found in one.best(10):
+            is_near = np.abs(other.xyxy - found.xyxy).max(axis=1) < pixels
+            twins = other[is_near & (other.class_names == found.class_name)]
+            assert (np.abs(twins.scores - found.score) < score).any()

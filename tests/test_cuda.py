@@ -7,7 +7,7 @@ from rotbench import load_detector
 from rotbench.methods.robust import robust
 from rotbench.models.assembled import HEADS
 from tests.helpers import LIGHT, assert_same_detections, read_csv, texture
-from tests.test_contract import random_detector
+from tests.networks import random_detector
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 

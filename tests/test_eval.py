@@ -94,7 +94,7 @@ class TestScores:
             "navy": 0,
         }
         write_blocks(source, classes="abc")
-        assert "--class-map" in rotbench.fails(*options)
+        assert "--class-map" in rotbench.fails(*options, "--overwrite")
 
     def test_classes_that_a_model_lacks_are_named(self, blocks, tmp_path):
         def detect(image):
@@ -137,7 +137,10 @@ def test_synonyms_and_exact_names():
         (("--model", "py:tests.blobs:wrong_type"), "return rotbench.Detections"),
         (("--model", "py:tests.blobs:absent"), "absent"),
         (("--model", "fcos:resnet18"), "rotbench train"),
-        (("--model", "what"), "expected a torchvision detector"),
+        (("--model", BLOBS, "--probe", __file__), "--probe does not apply"),
+        (("--model", BLOBS, "--epochs", 2), "--epochs does not apply"),
+        (("--model", BLOBS, "--name", "one"), "one for each of the 2 rows"),
+        (("--model", "what"), "a torchvision detector such as"),
     ],
 )
 def test_bad_requests(blocks, tmp_path, rotbench, options, cause):
@@ -196,7 +199,8 @@ def test_the_report_keeps_names_as_text_and_stands_alone(tmp_path, rotbench):
 
 def test_runs_are_compared_with_paired_gains(blocks, tmp_path, rotbench, no_plots):
     for name in ("vanilla", "tta8"):
-        evaluate(blocks, blobs.detect, name, "0", tta_boxes="corners", out=tmp_path / name)
+        rule = "corners" if name == "tta8" else None
+        evaluate(blocks, blobs.detect, name, "0", tta_boxes=rule, out=tmp_path / name)
     rotbench("report", tmp_path / "vanilla", tmp_path / "tta8", "--out", tmp_path / "both")
     first, second = Run.read(tmp_path / "both").summary
     assert second["gain"] == pytest.approx(second["mean"] - first["mean"])

@@ -5,11 +5,13 @@ import shutil
 import signal
 import subprocess
 import time
+from functools import partial
 from pathlib import Path
 
 import pytest
 
-from rotbench import Detections, evaluate
+from rotbench import Detections, RotbenchError, evaluate
+from rotbench.jobs.predict import predict
 from rotbench.system.output import output_folder
 from tests import blobs
 from tests.helpers import (
@@ -27,12 +29,19 @@ from tests.helpers import (
 VARYING = ("run.json", "curves.json", "report.html", "plots")
 
 
+def _heed_ctrl_c():
+    """A shell starts a background job, and so its children, with the signal ignored."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 def stop_once(arguments, out, pattern, signal_number, is_ready=bool):
     """Start the command, and signal it as soon as its unfinished work holds such a file."""
     # A file, because a pipe that nobody reads would fill up and stop the command.
     errors = out.with_name("errors.txt")
     with errors.open("w") as file:
-        process = subprocess.Popen(command(*arguments), cwd=ROOT, stderr=file)
+        process = subprocess.Popen(
+            command(*arguments), cwd=ROOT, stderr=file, preexec_fn=_heed_ctrl_c
+        )
     try:
         while not any(map(is_ready, (out / ".rotbench").rglob(pattern))):
             assert process.poll() is None, errors.read_text()
@@ -69,7 +78,9 @@ def test_eval_resumes(tmp_path, rotbench, monkeypatch, no_plots):
     )
     with monkeypatch.context() as patch:
         patch.setenv("BLOBS_SECONDS", "0.03")
-        stop_once((*arguments, tmp_path / "out"), tmp_path / "out", "3.safetensors", signal.SIGKILL)
+        stop_once(
+            (*arguments, tmp_path / "out"), tmp_path / "out", "3-*.safetensors", signal.SIGKILL
+        )
     assert contents(tmp_path / "out") == {}
     blobs.calls.clear()
     rotbench(*arguments, tmp_path / "out")
@@ -128,7 +139,51 @@ def test_stale_work_is_never_reused(blocks, tmp_path, no_plots, change):
     if change == "image":
         shutil.copy(kept, first)
     state.update(shift=0, dies=False)
-    assert evaluate(blocks, detect, "vanilla", "0", out=tmp_path / "run").results[0]["mAP"] == 100
+    again = partial(evaluate, blocks, detect, "vanilla", "0", out=tmp_path / "run")
+    if change != "image":
+        kept_work = sorted((tmp_path / "run").rglob("*.safetensors"))
+        with pytest.raises(RotbenchError, match=r"unfinished run.*--overwrite"):
+            again()
+        assert len(kept_work) == 3 and all(path.exists() for path in kept_work)
+    assert again(overwrite=change != "image").results[0]["mAP"] == 100
+
+
+@pytest.mark.parametrize("job", ["eval", "predict"])
+def test_only_a_replaced_image_is_done_again(tmp_path, rotbench, no_plots, job):
+    source = write_blocks(tmp_path / "in", 9)
+    last = source / "images" / "9.png"
+    whole = last.read_bytes()
+    last.write_bytes(whole[:-80])
+    inputs = (source, "--angles", "0") if job == "eval" else (source / "images",)
+    arguments = job, *inputs, "--model", BLOBS, "--method", "vanilla", "--out", tmp_path / "out"
+    assert "9.png" in rotbench.fails(*arguments)
+    last.write_bytes(whole)
+    blobs.calls.clear()
+    rotbench(*arguments)
+    # The image, and one that shows that the function has not changed.
+    assert len(blobs.calls) == 2
+
+
+@pytest.mark.parametrize("job", ["eval", "predict"])
+def test_a_function_with_new_weights_replaces_nothing(blocks, tmp_path, monkeypatch, no_plots, job):
+    monkeypatch.chdir(tmp_path)
+
+    def run(shift, **options):
+        def detect(image):
+            found = blobs.detect(image)
+            return found.replaced(xyxy=found.xyxy + shift)
+
+        if job == "eval":
+            return evaluate(blocks, detect, "vanilla", "0", **options).folder
+        return predict([blocks / "images"], detect, "vanilla", **options).parent
+
+    assert run(0) != run(5) and len(list(Path("runs").iterdir())) == 2
+    first = contents(run(0, out="mine"), VARYING)
+    assert contents(run(0, out="mine"), VARYING) == first
+    with pytest.raises(RotbenchError, match=r"other detections.*--overwrite"):
+        run(5, out="mine")
+    assert contents(Path("mine"), VARYING) == first
+    assert contents(run(5, out="mine", overwrite=True), VARYING) != first
 
 
 def test_two_runs_cannot_write_one_folder(blocks, tmp_path, rotbench):

@@ -34,7 +34,7 @@ def test_these_commands_never_import_torch(blocks, tmp_path):
         ["score", blocks, write_json(tmp_path / "found.json", [])],
         ["eval", blocks, "--model", BLOBS, "--angles", "0", "--out", tmp_path / "run"],
         ["train", blocks, "--model", "acf", "--class", "red", "--out", tmp_path / "acf"],
-        ["eval", blocks, "--model", tmp_path / "acf", "--angles", "0", "--out", tmp_path / "run"],
+        ["eval", blocks, "--model", tmp_path / "acf", "--angles", "0", "--out", tmp_path / "of"],
         [
             "predict",
             blocks / "images",

@@ -74,7 +74,7 @@ def test_only_a_replaced_image_is_done_again(blocks, tmp_path, rotbench, monkeyp
         read.append(path.name)
         return read_at_depth(path, size)
 
-    monkeypatch.setattr("rotbench.datasets.build.read_at_depth", counted)
+    monkeypatch.setattr("rotbench.jobs.make_dataset.read_at_depth", counted)
     assert rotbench(*arguments).out == rotbench(*arguments).out
     assert read == ["2.png", "4.png"]
     rotbench("make-dataset", blocks, tmp_path / "unbroken")

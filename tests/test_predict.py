@@ -6,7 +6,7 @@ from rotbench import RotbenchError
 from rotbench.datasets.rolls import rolls_of
 from rotbench.models.saved import save_network
 from tests.helpers import BLOBS, contents, read_json, save_image
-from tests.test_contract import random_detector
+from tests.networks import random_detector
 
 IMAGES = [Path("flight/a.jpg"), Path("flight/b b.JPG")]
 

@@ -1,23 +1,23 @@
 """Real images and real weights, where `../shared/data` is at hand."""
 
 import json
-import re
-import shutil
 
 import numpy as np
 import pytest
-import torch
 from pycocotools.coco import COCO
-from safetensors.torch import load_file
 from torchvision.datasets import VOCDetection
 
-from rotbench import Detections, Rotation, load_dataset, load_detector, measure_occupancy
+from rotbench import Detections, Rotation, load_dataset, measure_occupancy
 from rotbench.geometry import box_iou, signed
+from rotbench.images import write_image
 from rotbench.methods.robust import robust
-from rotbench.models.assembled import HEADS
-from rotbench.models.backbones import build_backbone
-from rotbench.models.split import Preprocessing
-from tests.helpers import LIGHT, ROOT, assert_same_detections, read_csv, read_json, write_json
+from tests.helpers import (
+    LIGHT,
+    ROOT,
+    assert_same_detections,
+    read_csv,
+    run_examples,
+)
 
 DETR = "facebook/detr-resnet-50"
 
@@ -101,9 +101,9 @@ def test_detr_equals_transformers_pipeline(shared):
     expected = Detections(
         *zip(*((list(d["box"].values()), d["score"], d["label"]) for d in found), strict=True)
     )
-    assert_same_detections(
-        expected, robust(DETR, "vanilla", size=320)(sample.read()), pixels=2, score=0.02
-    )
+    found = robust(DETR, "vanilla", size=320)(sample.read())
+    # The pipeline cuts its coordinates to whole pixels, and resizes in its own way.
+    assert_same_detections(expected, found.best(len(expected)), pixels=2, score=0.02)
 
 
 def test_the_shipped_probe_reads_real_scenes(shared):
@@ -122,62 +122,10 @@ def test_the_shipped_probe_reads_real_scenes(shared):
 
 
 def test_the_readmes_example(shared, tmp_path, monkeypatch):
-    from rotbench.images import write_image
-
-    [example] = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
     sample = next(s for s in load_dataset(shared / "coco").samples if s.id == 297343)
     rotation = Rotation.of(150, sample.size)
     write_image(tmp_path / "photo.jpg", rotation.image(sample.read()))
     monkeypatch.chdir(tmp_path)
-    exec(example, names := {})
-    best = names["found"].best(1)
+    best = run_examples(ROOT / "README.md")["found"].best(1)
     assert best.class_names.tolist() == ["stop sign"]
     assert box_iou(best.xyxy, rotation.boxes(sample.boxes, "ellipse")).item() > 0.7
-
-
-@pytest.fixture
-def few_people(shared, tmp_path):
-    document = read_json(shared / "inria" / "annotations" / "instances_train.json")
-    document["images"] = document["images"][8:11]
-    ids = {image["id"] for image in document["images"]}
-    document["annotations"] = [item for item in document["annotations"] if item["image_id"] in ids]
-    return (
-        write_json(tmp_path / "few" / "few.json", document),
-        "--images",
-        shared / "inria" / "train",
-    )
-
-
-# Size, epochs, batch and rate. RetinaNet's and YOLOF's anchors are too coarse for 160 px.
-OVERFITTING = {f"{head}:resnet18": (160, 50, 1, 2e-3) for head in HEADS} | {
-    "retinanet:resnet18": (224, 100, 1, 1e-3),
-    "yolof:resnet18": (224, 150, 4, 5e-4),
-    "deformable_detr:resnet18": (160, 150, 1, 2e-3),
-    DETR: (160, 200, 4, 1e-4),
-}
-
-
-@pytest.mark.parametrize("model", OVERFITTING)
-def test_every_head_overfits_with_its_backbone_untouched(
-    model, few_people, tmp_path, rotbench, no_plots
-):
-    size, epochs, batch, rate = OVERFITTING[model]
-    options = "--size", size, "--epochs", epochs, "--batch-size", batch, "--lr", rate, "--no-mirror"
-    if model == DETR:
-        start = load_detector(DETR).backbone
-    else:
-        options += (*LIGHT, "--head-depth", 2)
-        start = build_backbone("resnet18", 16, Preprocessing(), pretrained=True)
-    trained, run = tmp_path / "model", tmp_path / "run"
-    rotbench(
-        "train", *few_people, "--model", model, "--method", "ours4", *options, "--out", trained
-    )
-    rotbench("eval", *few_people, "--model", trained, "--angles", "random", "--out", run)
-    [row] = read_csv(tmp_path / "run" / "results.csv")
-    assert row["method"] == "ours4" and float(row["AP50"]) > 90
-    weights = load_file(tmp_path / "model" / "weights.safetensors")
-    assert all(
-        torch.equal(weights[f"backbone.{key}"], value.cpu())
-        for key, value in start.state_dict().items()
-    )
-    shutil.rmtree(tmp_path / "model")

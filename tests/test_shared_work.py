@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -6,14 +8,14 @@ from rotbench import Rotation, evaluate, load_dataset
 from rotbench.datasets.results import read_results
 from rotbench.geometry import around_circle
 from rotbench.images import encode_image, read_image
-from rotbench.methods import pooling
+from rotbench.methods import make_method, pooled_maps
 from rotbench.methods.pooled_view import PooledView
 from rotbench.methods.robust import robust
 from rotbench.methods.sampling import DeviceImage
 from rotbench.methods.scaled_image import ScaledImage
 from rotbench.models.split import Backbone
 from tests.helpers import assert_same_detections, texture, write_coco
-from tests.test_contract import random_detector
+from tests.networks import random_detector
 
 IMAGE = texture(91, 60)
 
@@ -23,28 +25,22 @@ def source(tmp_path):
     return write_coco(tmp_path / "in", [{"bbox": [9, 9, 30, 30]}], (91, 60), IMAGE, classes="ab")
 
 
-@pytest.fixture
-def passes(monkeypatch):
-    seen, forward = [], Backbone.forward
-    monkeypatch.setattr(
-        Backbone, "forward", lambda self, images: seen.extend(images) or forward(self, images)
-    )
-    return seen
-
-
 @pytest.mark.parametrize("canvas", ["expand", "crop", "disc"])
-def test_a_shared_sweep_equals_each_method_alone_on_each_image(source, tmp_path, no_plots, canvas):
+@pytest.mark.parametrize("blends", [False, True])
+def test_a_shared_sweep_equals_each_method_alone_on_each_image(
+    source, tmp_path, no_plots, canvas, blends
+):
     detector, methods = (
-        random_detector("fcos:resnet18"),
-        ["tta4", "ours4", "ours3@30", "ours8+tta2"],
+        random_detector("fcos:resnet18", blends),
+        ["tta4", "ours4", "ours3@30-untuned", "ours8-untuned+tta2"],
     )
     evaluate(source, detector, methods, "30,120,300", canvas=canvas, size=91, out=tmp_path / "run")
     for method in methods:
         alone = robust(detector, method, size=91)
         for angle in (30, 120, 300):
             image = Rotation.of(angle, (91, 60), canvas).image(IMAGE)
-            [path] = (tmp_path / "run" / "detections").glob(f"*_{alone.method_name}_{angle}.json")
-            shared = read_results(path, load_dataset(source)).in_sample(0)
+            [path] = (tmp_path / "run" / "detections").glob(f"*_{method}_{angle}.json")
+            shared = read_results(path, load_dataset(source), as_written=True).in_sample(0)
             assert_same_detections(shared, alone.detect(image), score=1e-4)
 
 
@@ -52,13 +48,16 @@ def test_five_methods_two_heads_and_four_angles_take_16_passes(source, tmp_path,
     detectors = [random_detector("atss:resnet18"), random_detector("fsaf:resnet18")]
     detectors[1].backbone.load_state_dict(detectors[0].backbone.state_dict())
     run = evaluate(
-        source, detectors, "vanilla,tta4,ours4,ours8,ours16", "10:360:90", out=tmp_path / "run"
+        source,
+        detectors,
+        "vanilla,tta4,ours4,ours8-untuned,ours16-untuned",
+        "10:360:90",
+        out=tmp_path / "run",
     )
     assert len(passes) == 16
     assert [(c.method, c.passes) for c in run.curves[:5]] == [
         *(("vanilla", 1), ("tta4", 4), ("ours4", 4), ("ours8-untuned", 8), ("ours16-untuned", 16))
     ]
-    assert "--tune" in " ".join(run.description["warnings"])
 
 
 def test_running_out_of_memory_shrinks_the_batch(monkeypatch):
@@ -71,16 +70,43 @@ def test_running_out_of_memory_shrinks_the_batch(monkeypatch):
             raise torch.OutOfMemoryError
         return forward(self, images)
 
-    monkeypatch.setitem(pooling._batch_sizes, "cpu", 4)
+    monkeypatch.setitem(pooled_maps.BATCH_SIZES, "cpu", 4)
     monkeypatch.setattr(Backbone, "forward", fits_two)
     assert_same_detections(detect(IMAGE[:, :60]), expected)
-    assert sizes == [4, 2, 2]
+    assert sizes == [4, 2, 2] and pooled_maps.BATCH_SIZES["cpu"] == 4
+
+
+@torch.no_grad()
+def test_a_blend_is_its_three_maps_by_np_rot90():
+    """On sides of 32 n + 1 pixels, a ResNet's cells fall on each other under quarter turns."""
+    detector, image = random_detector("fcos:resnet18", blends=True), texture(97, 97)
+    backbone, blend = detector.backbone, detector.blend
+    backbone.preprocessing = replace(backbone.preprocessing, multiple=1)
+    blend.uprightness *= 0.3
+    views = [backbone([np.rot90(image, turn).copy()]) for turn in range(4)]
+    weights = torch.stack([(maps[-1].mean((0, 2, 3)) @ blend.uprightness) for maps in views])
+    shown, weights = int(weights.argmax()), weights.softmax(0)
+    assert weights.max() < 0.99
+    view = PooledView(0.0, around_circle(4), blend)
+    [(maps, angle, _)] = pooled_maps.pool_views(backbone, ScaledImage(image), [view])
+    assert angle == 90 * shown
+    for level, parts in enumerate(maps):
+        turned = torch.cat([own[level].rot90(shown - k, (2, 3)) for k, own in enumerate(views)])
+        mean = (turned * weights.view(-1, 1, 1, 1)).sum(0)
+        expected = torch.stack([turned[shown], mean, turned.amax(0)])
+        torch.testing.assert_close(parts, expected, atol=1e-3, rtol=1e-3)
+
+
+def test_a_blend_finds_the_same_at_every_quarter_turn():
+    detect = robust(random_detector("fcos:resnet18", blends=True), size=91)
+    quarter = Rotation.of(90, (91, 60))
+    assert_same_detections(detect(np.rot90(IMAGE)), detect(IMAGE).rotated(quarter))
 
 
 @pytest.mark.parametrize("angle", [0, 90, 22.5, 135, 301])
 def test_views_made_on_a_device_are_the_same_views(angle):
     views = ScaledImage(Rotation.of(20, (91, 60)).image(IMAGE))
-    made = DeviceImage(views, torch.device("cpu")).image(angle).numpy().astype(int)
+    made = DeviceImage(views, torch.device("cpu")).pixels_at(angle).numpy().astype(int)
     assert np.abs(made - views.pixels_at(angle)).max() <= bool(angle % 90)
 
 
@@ -88,9 +114,9 @@ def test_views_made_on_a_device_are_the_same_views(angle):
 def test_pooling_on_a_device_never_waits_for_a_value(passes):
     """The meta device has shapes and no values, so reading one back would be an error."""
     backbone, pool = random_detector("fcos:resnet18").backbone, PooledView(0.0, around_circle(8))
-    [(_, expected)] = pooling.pool_views(backbone, ScaledImage(IMAGE), [pool])
+    [(expected, _, _)] = pooled_maps.pool_views(backbone, ScaledImage(IMAGE), [pool])
     backbone = random_detector("fcos:resnet18").backbone.to("meta")
-    [(_, maps)] = pooling.pool_views(backbone, ScaledImage(IMAGE), [pool])
+    [(maps, _, _)] = pooled_maps.pool_views(backbone, ScaledImage(IMAGE), [pool])
     assert [level.shape for level in maps] == [level.shape for level in expected]
     assert all(image.is_meta for image in passes[8:]) and len(passes) == 16
 
@@ -107,8 +133,8 @@ def test_a_shorter_type_rounds_the_maps_and_leaves_the_detector_alone(backbone, 
 
 
 def test_rotation_sets():
-    assert MethodSpec.parse("ours5@45").pooled == (0, 22.5, 45, 315, 337.5)
-    assert MethodSpec.parse("ours4+tta2").tta == (0, 180)
+    assert make_method("ours5@45").offsets == (0, 22.5, 45, 315, 337.5)
+    assert make_method("ours4+tta2").angles == (0, 180)
 
 
 # JPEG's ringing fills each 16-pixel block that the edge crosses: 22 pixels a side at 30 degrees.

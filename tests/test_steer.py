@@ -28,8 +28,8 @@ def peaks(*angles):
     ],
 )
 def test_doubt_buys_more_views(probabilities, quarters, upright):
-    course = choose_views(probabilities, Constants())
-    assert (set(course.quarters), course.upright) == (quarters, upright)
+    plan = choose_views(probabilities, Constants())
+    assert (set(plan.quarters), plan.upright) == (quarters, upright)
 
 
 def test_classes_come_from_the_upright_view_and_boxes_from_the_quarter_turn():
@@ -99,5 +99,7 @@ def test_calibration_learns_a_camera_that_is_mounted_upside_down(tmp_path, rotbe
         "--out",
         tmp_path / "out",
     )
+    again = "calibrate", tmp_path / "mine", "--seed", 1, "--out", tmp_path / "probe"
+    assert "--overwrite" in rotbench.fails(*again)
     assert abs(signed(read_json(tmp_path / "out" / "detections.json")[0]["angle"] - 70)) < 20
     assert "not a probe" in rotbench.fails("calibrate", tmp_path / "mine", "--out", unseen)

@@ -6,7 +6,7 @@ import sys
 import click
 
 from rotbench import __version__
-from rotbench.cli import data, measure, models, report, score
+from rotbench.cli import data, measure, models, report
 from rotbench.errors import RotbenchError, printable
 from rotbench.system.allocator import claim_process
 
@@ -15,9 +15,13 @@ from rotbench.system.allocator import claim_process
 @click.version_option(__version__)
 def rotbench() -> None:
     """Measure what an object detector loses at each angle, and get it back."""
+    from PIL import Image
+
+    # rotbench's own limit is higher, and is checked before an image is decoded.
+    Image.MAX_IMAGE_PIXELS = None
 
 
-for module in (data, measure, models, report, score):
+for module in (data, measure, models, report):
     for command in module.COMMANDS:
         rotbench.add_command(command)
 

@@ -11,6 +11,7 @@ from rotbench.cli import options
 from rotbench.cli.options import say, say_notes
 from rotbench.cli.report import show_run
 from rotbench.evaluation.settings import DEFAULT_MODEL, EvalSettings
+from rotbench.jobs.settings import ScoreSettings
 from rotbench.methods import method_usage
 from rotbench.settings import PATH, POSITIVE, DeviceSettings, OutputSettings
 
@@ -40,41 +41,28 @@ def evaluate(source: Path, models: tuple[str, ...], methods: str | None, **given
 
 
 @click.command()
-@options.source
+@click.argument("source", type=PATH)
 @click.argument("detections", type=PATH)
-@options.max_detections
-@options.bin_width
+@options.of(ScoreSettings)
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
-@click.option("--out", type=PATH, help="Also write results.csv and a report here.")
-def score(
-    source: Path,
-    detections: Path,
-    split: str | None,
-    images: Path | None,
-    seed: int,
-    as_json: bool,
-    **settings: Any,
-) -> None:
+def score(source: Path, detections: Path, as_json: bool, **given: Any) -> None:
     """Score a COCO results file or a folder of YOLO predictions."""
-    from rotbench.datasets import load_dataset
     from rotbench.jobs.provenance import PROTOCOLS
     from rotbench.jobs.score import score
     from rotbench.report import tables
 
-    dataset = load_dataset(source, split, images=images)
-    scored = score(dataset, detections, **settings)
-    say_notes(dataset.notes, err=True)
+    scored = score(source, detections, **given)
+    say_notes(scored.notes, err=True)
     if as_json:
         metrics = {k: None if math.isnan(v) else v for k, v in scored.metrics.items()}
-        say(json.dumps(metrics | {"protocol": dataset.protocol}))
+        say(json.dumps(metrics | {"protocol": scored.protocol}))
         return
-    say(
-        f"{PROTOCOLS[dataset.protocol]}, in percent:\n{tables.as_text([scored.metrics], 2, left=0)}"
-    )
-    if dataset.rotated and scored.curve:
-        say(f"\n{tables.as_text(tables.results([scored.curve]), 2)}")
-    if settings["out"]:
-        say(f"Report: {settings['out'] / 'report.html'}")
+    table = tables.as_text([scored.metrics], 2, left=0)
+    say(f"{PROTOCOLS[scored.protocol]}, in percent:\n{table}")
+    if scored.curve and not scored.curve.is_upright_only:
+        say(f"\n{tables.as_text(tables.readable_results([scored.curve]), 2)}")
+    if given["out"]:
+        say(f"Report: {given['out'] / 'report.html'}")
 
 
 @click.command()

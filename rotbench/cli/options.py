@@ -8,15 +8,7 @@ import click
 
 from rotbench.errors import printable
 from rotbench.settings import (
-    ANGLES_HELP,
-    BOX_RULE,
-    BOXES_HELP,
-    CANVAS,
-    CANVAS_HELP,
-    PATH,
-    POSITIVE,
     Settings,
-    SourceSettings,
     flag_of,
 )
 
@@ -51,36 +43,6 @@ def of(settings: type[Settings], *names: str) -> Decorator:
             text += f"  [default: {field.default}]"
         decorators.append(click.option(flag, field.name, help=text, **options))
     return together(*decorators)
-
-
-source = together(
-    click.argument("source", type=PATH),
-    of(SourceSettings),
-    click.option("--seed", type=click.IntRange(min=0), default=0, help="Seeds all that is random."),
-)
-
-
-def angles(default: str) -> Decorator:
-    return click.option("--angles", default=default, help=ANGLES_HELP)
-
-
-def rotation() -> Decorator:
-    return together(
-        click.option("--boxes", type=BOX_RULE, default="auto", help=BOXES_HELP),
-        click.option("--canvas", type=CANVAS, default="expand", help=CANVAS_HELP),
-    )
-
-
-max_detections = click.option(
-    "--max-detections", type=POSITIVE, default=100, help="For each image."
-)
-bin_width = click.option(
-    "--bin",
-    "bin_width",
-    type=click.FloatRange(0.1, 360),
-    default=15,
-    help="Degrees in a group of stored random angles.",
-)
 
 
 def say(text: object) -> None:

@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from rotbench.cli.options import PATH, say, say_notes
+from rotbench.cli.options import say, say_notes
 from rotbench.errors import printable
+from rotbench.settings import PATH
 
 if TYPE_CHECKING:
     from rotbench.report.run import Run

@@ -9,7 +9,7 @@ from rotbench.datasets.formats import known_formats
 from rotbench.datasets.formats.base import AbsentSplit, Splits
 from rotbench.datasets.layout import folded, split_in, usual_split
 from rotbench.datasets.manifest import apply_manifest, find_manifest
-from rotbench.datasets.records import Dataset
+from rotbench.datasets.records import Dataset, Selection
 from rotbench.errors import RotbenchError, some
 from rotbench.system.allocator import collector_paused
 from rotbench.system.output import own_files
@@ -47,7 +47,7 @@ def load_dataset(
         dataset = splits[name]()
     if not dataset.samples:
         raise RotbenchError(f"{dataset.source}: its {name} split lists no images")
-    dataset.split = name
+    dataset.split, dataset.selection = name, Selection(source, images, split is not None)
     if split is None:
         _check_default(source, dataset, prefer)
     else:

@@ -82,6 +82,15 @@ class Sample:
         return read_image(self.path, self.size)
 
 
+@dataclass(frozen=True)
+class Selection:
+    """What `load_dataset` was asked for, by which the source's other splits can be found."""
+
+    root: Path
+    images: Path | str | None
+    is_split_named: bool
+
+
 @dataclass
 class Dataset:
     """One split. `protocol` names its AP: `coco`, `voc07` or `voc`."""
@@ -96,6 +105,7 @@ class Dataset:
     notes: Notes = field(default_factory=Counter)
     rotated: dict[str, Any] | None = None
     """How `make-dataset` rotated it, if it did."""
+    selection: Selection | None = None
     has_oriented_boxes: bool = False
     """Whether every shape had four corners before rotation, so that a cut one is to keep four."""
 

@@ -14,8 +14,9 @@ from rotbench.settings import (
     PATH,
     POSITIVE,
     OutputSettings,
-    RotationSettings,
+    ScoringSettings,
     SourceSettings,
+    StagingSettings,
     setting,
 )
 
@@ -23,14 +24,13 @@ DEFAULT_MODEL = "fasterrcnn_resnet50_fpn"
 
 
 @dataclass(frozen=True, kw_only=True)
-class EvalSettings(OutputSettings, MethodSettings, RotationSettings, SourceSettings):
+class EvalSettings(
+    OutputSettings, ScoringSettings, MethodSettings, StagingSettings, SourceSettings
+):
     """What `evaluate` takes as keywords, and `rotbench eval` as options."""
 
     angles: Any = setting("0:360:15", help=ANGLES_HELP)
     class_map: Any = setting(None, help="MODEL_CLASS=DATASET_CLASS, joined by commas.")
-    bin_width: float = setting(
-        15, click.FloatRange(0.1, 360), "Degrees in a group of stored random angles.", flag="--bin"
-    )
     names: Sequence[str] = setting(
         (), help="What the report calls a row. Give it once for each.", flag="--name", multiple=True
     )

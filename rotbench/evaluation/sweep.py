@@ -3,8 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import groupby
-from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -39,9 +37,10 @@ class _Trial(NamedTuple):
 class _Resampling:
     """An image at one angle and scale, and the trials that it serves."""
 
-    index: int
     image: ScaledImage
     trials: list[_Trial]
+    is_last: bool
+    """Of its image."""
 
 
 @dataclass(frozen=True)
@@ -79,8 +78,8 @@ class Sweep:
         mine = my_share(range(len(self.dataset.samples)))
         todo = [index for index in mine if not self._path(index).exists()]
         resamplings = prefetched(one for index in todo for one in self._resamplings(index))
-        for index, group in progress(groupby(resamplings, attrgetter("index")), len(todo), "eval"):
-            write_bytes(self._path(index), save(vars(self._compute(group))))
+        for index in progress(todo, len(todo), "eval"):
+            write_bytes(self._path(index), save(vars(self._compute(resamplings))))
 
     def stored_work_holds(self) -> bool:
         """Without fingerprints, the fullest stored result is computed again and compared."""
@@ -114,11 +113,12 @@ class Sweep:
             for number, row in enumerate(self.rows):
                 trials[base, row.scale(size)].append(_Trial(number, place, round(angle - base)))
         pixels = sample.read()
-        for (base, scale), served in trials.items():
+        for count, ((base, scale), served) in enumerate(trials.items(), 1):
             turned = self.staging.rotation(sample, base).image(pixels)
-            yield _Resampling(index, ScaledImage(turned, scale), served)
+            yield _Resampling(ScaledImage(turned, scale), served, count == len(trials))
 
     def _compute(self, resamplings: Iterable[_Resampling]) -> ImageResult:
+        """The result of the image whose resamplings come next."""
         outcomes = {}
         for resampling in resamplings:
             cache, requests = ViewCache(resampling.image), []
@@ -131,6 +131,8 @@ class Sweep:
             cache.detect(requests)
             for trial, own in views.items():
                 outcomes[trial] = self._run_trial(self.rows[trial.row], own)
+            if resampling.is_last:
+                break
         found, costs = zip(*(outcomes[trial] for trial in sorted(outcomes)), strict=True)
         return ImageResult(np.concatenate(found), np.cumsum([0, *map(len, found)]), np.array(costs))
 

@@ -4,11 +4,11 @@ import logging
 from dataclasses import replace
 from pathlib import Path
 
-from rotbench.datasets import load_dataset
-from rotbench.datasets.build import make_dataset
 from rotbench.datasets.scenes import SIZE, write_scenes
 from rotbench.jobs.evaluate import evaluate
+from rotbench.jobs.make_dataset import make_dataset
 from rotbench.jobs.occupancy import write_occupancy
+from rotbench.jobs.settings import OccupancySettings
 from rotbench.jobs.train import Arm, Training, train
 from rotbench.report.run import Run
 
@@ -20,14 +20,15 @@ def demo(
 ) -> Run:
     source = out / "scenes"
     log.info("1/5 Generating scenes in %s", source)
-    write_scenes(source, {"train": scenes, "val": scenes // 6})
-    splits = [load_dataset(source, split) for split in ("train", "val")]
+    write_scenes(source, {"train": scenes, "val": scenes // 6}, overwrite=overwrite)
 
     log.info("2/5 Building the rotated set: see %s", out / "rotated" / "contact-sheet.jpg")
-    make_dataset(splits, out / "rotated", overwrite=overwrite)
+    make_dataset(source, out / "rotated", split="all", overwrite=overwrite)
 
     log.info("3/5 Measuring box occupancy: see %s", out / "occupancy" / "occupancy.png")
-    write_occupancy(splits[0], "0:360:5", out / "occupancy")
+    write_occupancy(
+        source, OccupancySettings(split="train", out=out / "occupancy", overwrite=overwrite)
+    )
 
     log.info("4/5 Training heads on upright scenes, and on rotated ones with and without pooling")
     training = Training(

@@ -14,7 +14,7 @@ from rotbench.evaluation.settings import DEFAULT_MODEL, EvalSettings
 from rotbench.evaluation.staging import Staging
 from rotbench.evaluation.unseen import unseen_photos
 from rotbench.geometry import AngleSet
-from rotbench.jobs.sources import Source
+from rotbench.jobs.sources import is_split_named, open_source
 from rotbench.jobs.sweep_run import SweepRun
 from rotbench.jobs.tune import Tuner, Untrained
 from rotbench.methods import listed_methods, make_method
@@ -45,20 +45,19 @@ def evaluate(
     angle_set = settings.angle_set
     for method in listed_methods(methods):
         make_method(method)
-    source = Source.open(dataset, settings)
-    source.dataset.check_images()
-    if not source.dataset.used_names():
-        raise RotbenchError(f"{source.dataset.source}: has no objects to score against")
+    dataset = open_source(dataset, settings)
+    dataset.check_images()
+    dataset.check_objects()
     if isinstance(settings.out, Path):
-        check_replaceable(settings.out, "eval", None, source.dataset.inputs(), overwrite=True)
+        check_replaceable(settings.out, "eval", None, dataset.inputs(), overwrite=True)
 
     entries = _load_models(models, settings)
-    staging = _staging(source.dataset, [detector for detector, _ in entries], angle_set, settings)
+    staging = _staging(dataset, [detector for detector, _ in entries], angle_set, settings)
     rows = make_rows(entries, methods, settings, staging.boxes)
     detectors = [row.detector for row in rows]
-    scored, warnings = unseen_photos(source.dataset, detectors, source.is_split_named)
+    scored, warnings = unseen_photos(dataset, detectors, is_split_named(dataset))
     check_views_fit(rows, scored)
-    tuner = Tuner(source, settings, staging)
+    tuner = Tuner(dataset, settings, staging)
     check_classes([row for row in rows if not tuner.head_for(row)], scored, settings.class_map)
     rows = _configured(tuner.tuned(rows), settings)
     warnings += [*check_classes(rows, scored, settings.class_map), *_cautions(rows, scored)]

@@ -1,27 +1,23 @@
 """`occupancy`: the table and the plot."""
 
-from collections.abc import Iterable
 from pathlib import Path
 
-from rotbench.datasets import Dataset, arguments
-from rotbench.datasets.load import as_dataset
+from rotbench.datasets import Dataset
 from rotbench.geometry import AngleSet
+from rotbench.jobs.settings import OccupancySettings
+from rotbench.jobs.sources import log_notes, open_source
 from rotbench.metrics.occupancy import RULES, Occupancy, measure_occupancy
 from rotbench.report.plots import draw_occupancy
 from rotbench.report.tables import angle_cell, write_csv
 from rotbench.system.output import is_finished, output_folder
 
 
-def write_occupancy(
-    dataset: Dataset | Path | str,
-    angles: AngleSet | str | Iterable[float],
-    out: Path | str,
-    *,
-    overwrite: bool = False,
-) -> Occupancy:
-    """Measure occupancy at these angles, in degrees, and write its tables and plot to `out`."""
-    dataset, angles, out = as_dataset(dataset), AngleSet.parse(angles), arguments.path(out, "out")
+def write_occupancy(dataset: Dataset | Path | str, settings: OccupancySettings) -> Occupancy:
+    """Measure occupancy, and write its tables and plot."""
+    angles, out, overwrite = AngleSet.parse(settings.angles), settings.out, settings.overwrite
+    dataset = open_source(dataset, settings)
     measured = measure_occupancy(dataset, angles)
+    log_notes(dataset)
     identity = {"labels": dataset.annotation_hash(), "angles": angles.fixed}
     if is_finished(out, identity):
         return measured

@@ -1,12 +1,48 @@
-"""The options of `predict` and `calibrate`."""
+"""The options of the jobs that have no package of their own."""
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import click
 
 from rotbench.methods.settings import MethodSettings
-from rotbench.settings import PATH, POSITIVE, DeviceSettings, OutputSettings, setting
+from rotbench.settings import (
+    ANGLES_HELP,
+    PATH,
+    POSITIVE,
+    DeviceSettings,
+    OutputSettings,
+    RotationSettings,
+    ScoringSettings,
+    SourceSettings,
+    setting,
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class MakeDatasetSettings(OutputSettings, RotationSettings, SourceSettings):
+    format: str | None = setting(
+        None, click.STRING, "coco, voc, yolo or one that you added.  [default: the source's]"
+    )
+    workers: int | None = setting(None, click.IntRange(1, 1024), "[default: one for each core]")
+
+
+@dataclass(frozen=True, kw_only=True)
+class OccupancySettings(OutputSettings, SourceSettings):
+    angles: Any = setting("0:360:5", help=ANGLES_HELP)
+    out: Path = setting(Path("runs/occupancy"), PATH, "The folder for its tables and plot.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScoreSettings(OutputSettings, ScoringSettings, SourceSettings):
+    max_detections: int | None = setting(None, POSITIVE, "For each image.  [default: 100]")
+    as_written: bool = setting(
+        False,
+        click.BOOL,
+        "Score the detections even if other columns or class numbers fit the labels far better.",
+    )
+    out: Path | None = setting(None, PATH, "Also write results.csv and a report here.")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,10 +9,9 @@ from pathlib import Path
 import torch
 
 from rotbench.datasets import Dataset
-from rotbench.datasets.load import TESTING_SPLITS, TRAINING_SPLITS
-from rotbench.errors import RotbenchError
+from rotbench.datasets.load import TRAINING_SPLITS
 from rotbench.evaluation.staging import Staging
-from rotbench.jobs.sources import Source
+from rotbench.jobs.sources import log_notes, open_source, open_split, other_split, would_be_scored
 from rotbench.models.saved import save_network
 from rotbench.models.split import SplitDetector
 from rotbench.report.plots import draw_training
@@ -45,21 +44,20 @@ def train(
     """
     if all(len(trained_method_offsets(arm.method)) == 1 for arm in arms):
         training.refuse(["pooling"], "no method here pools features")
-    source = Source.open(dataset, training, TRAINING_SPLITS)
-    if not source.dataset.used_names():
-        raise RotbenchError(f"{source.dataset.source}: has no objects to train on")
-    named = source.load(training.val_split) if training.val_split else validation
-    photos = divide(source.dataset, is_only_split=source.is_only_split, named=named)
-    if not photos.validation and not named and source.other_split(TESTING_SPLITS[:1]):
-        fallback = source.load(TESTING_SPLITS[0])
-        photos = divide(source.dataset, is_only_split=False, fallback=fallback)
-    stored = source.dataset.rotated or {}
+    dataset = open_source(dataset, training, TRAINING_SPLITS)
+    dataset.check_objects()
+    if training.val_split:
+        validation = open_split(dataset, training.val_split, training.limit)
+    photos = divide(dataset, is_only_split=would_be_scored(dataset), named=validation)
+    if not (photos.validation or validation) and (split := other_split(dataset, ("val",))):
+        fallback = open_split(dataset, split, training.limit)
+        photos = divide(dataset, is_only_split=False, fallback=fallback)
+    stored = dataset.rotated or {}
     canvas, boxes = stored.get("canvas", training.canvas), stored.get("boxes", training.boxes)
     staging = Staging(training.angle_set, canvas, boxes or "auto", training.resize_canvas)
     with own_random_state():
         train_arms(make_trainer(training, staging, photos, arms), arms)
-    for note, count in (+source.dataset.notes).items():
-        log.info("note: %d %s", count, note)
+    log_notes(dataset)
 
 
 def own_random_state() -> AbstractContextManager[None]:

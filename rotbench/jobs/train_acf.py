@@ -7,7 +7,7 @@ from rotbench.acf import training
 from rotbench.datasets import Dataset
 from rotbench.datasets.load import TRAINING_SPLITS
 from rotbench.errors import RotbenchError, some
-from rotbench.jobs.sources import Source
+from rotbench.jobs.sources import open_source, would_be_scored
 from rotbench.models.description import write_photo_marks
 from rotbench.system.output import is_finished, output_folder
 from rotbench.training.holdout import hold_out, marks_of
@@ -17,8 +17,9 @@ log = logging.getLogger(__name__)
 
 
 def train_acf(dataset: Dataset | Path | str, out: Path, settings: AcfTraining) -> None:
-    source = Source.open(dataset, settings, TRAINING_SPLITS)
-    dataset, classes = source.dataset, source.dataset.used_names()
+    dataset = open_source(dataset, settings, TRAINING_SPLITS)
+    dataset.check_objects()
+    classes = dataset.used_names()
     if settings.class_name is None and len(classes) != 1:
         raise RotbenchError(f"ACF detects one class: choose --class from {some(classes, 20)}")
     if dataset.rotated:
@@ -26,7 +27,7 @@ def train_acf(dataset: Dataset | Path | str, out: Path, settings: AcfTraining) -
             f"{dataset.source}: ACF trains on upright images, and these are rotated"
         )
     dataset.check_images()
-    if source.is_only_split:
+    if would_be_scored(dataset):
         dataset, reserved = hold_out(dataset)
         if reserved:
             log.info("%d images are held out for eval.", len(reserved.samples))

@@ -17,7 +17,7 @@ from rotbench.evaluation.rows import Row
 from rotbench.evaluation.settings import EvalSettings
 from rotbench.evaluation.staging import Staging
 from rotbench.geometry import AngleSet
-from rotbench.jobs.sources import Source
+from rotbench.jobs.sources import open_source, open_split, other_split
 from rotbench.settings import SourceSettings
 from rotbench.system.caches import heads_folder
 from rotbench.system.files import fingerprint
@@ -42,8 +42,8 @@ class Untrained(Detector):
 
 
 class Tuner:
-    def __init__(self, source: Source, settings: EvalSettings, staging: Staging) -> None:
-        self.source, self.settings = source, settings
+    def __init__(self, scored: Dataset, settings: EvalSettings, staging: Staging) -> None:
+        self.scored, self.settings = scored, settings
         self.staging = replace(staging, angles=AngleSet(seed=staging.angles.seed))
         self.folders: dict[str, Path] = {}
         """Of the heads that the rows now use, by `MODEL/METHOD`."""
@@ -55,7 +55,7 @@ class Tuner:
             return head
         if not self.settings.tune or detector.backbone is None:
             return None
-        wanted, class_map = self.source.dataset.used_names(), self.settings.class_map
+        wanted, class_map = self.scored.used_names(), self.settings.class_map
         knows_a_class = match_classes(detector.classes or (), wanted, class_map)
         return None if knows_a_class else getattr(row.method, "head", "vanilla")
 
@@ -68,7 +68,8 @@ class Tuner:
         if not heads:
             self.settings.refuse(("epochs", "tune_on"), "no head has to be tuned")
             return rows
-        training_set = self._training_set(next(iter(next(iter(heads.values())))))
+        training_set = self._training_set([head for own in heads.values() for head in own][-1])
+        training_set.check_objects()
         ready = {model: self._tune(own, training_set) for model, own in heads.items()}
         return [
             replace(row, detector=ready[row.model][head]) if (head := self.head_for(row)) else row
@@ -78,12 +79,12 @@ class Tuner:
     def _training_set(self, head: str) -> Dataset:
         if self.settings.tune_on is not None:
             selection = SourceSettings(limit=self.settings.limit)
-            return Source.open(self.settings.tune_on, selection, TRAINING_SPLITS).dataset
-        if split := self.source.other_split(TRAINING_SPLITS):
-            return self.source.load(split)
+            return open_source(self.settings.tune_on, selection, TRAINING_SPLITS)
+        if split := other_split(self.scored, TRAINING_SPLITS):
+            return open_split(self.scored, split, self.settings.limit)
         untuned = f", or ask for {head}-untuned, which scores poorly" if head != "vanilla" else ""
         raise RotbenchError(
-            f"{self.source.root}: {head} needs a tuned head, and there is no training split apart "
+            f"{self.scored.source}: {head} needs a tuned head, and there is no training split apart "
             f"from the one scored; pass --tune-on SOURCE, or a folder from `rotbench train` as "
             f"--model{untuned}"
         )
@@ -91,7 +92,7 @@ class Tuner:
     def _photos(self, dataset: Dataset, device: str) -> Division:
         """A bounded choice of photos, none of which is a copy of one that is scored."""
         chosen = at_most(dataset, MOST_PHOTOS["cpu" if device == "cpu" else "accelerator"])
-        apart = without(chosen, self.source.dataset)
+        apart = without(chosen, self.scored)
         if copies := len(chosen.samples) - len(apart.samples):
             log.info("%d training images are copies of scored ones, and are left out.", copies)
         if not apart.used_names():

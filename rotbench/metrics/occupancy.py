@@ -1,11 +1,14 @@
 """How much of its box an object fills, by angle and box rule."""
 
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
 
 from rotbench.datasets import Dataset
+from rotbench.datasets.load import as_dataset
 from rotbench.errors import RotbenchError
 from rotbench.geometry import AngleSet, box_areas, masks
 from rotbench.geometry.angles import cos_sin
@@ -28,9 +31,9 @@ class Occupancy:
     """If not, each object's original box stands in for its mask."""
 
 
-def measure_occupancy(dataset: Dataset, angles: AngleSet | str = "0:360:5") -> Occupancy:
-    """Measure every object that is not a crowd. No image is read."""
-    angles = AngleSet.parse(angles) if isinstance(angles, str) else angles
+def measure_occupancy(dataset: Dataset | Path | str, angles: Any = "0:360:5") -> Occupancy:
+    """Measure every object that is not a crowd, at these degrees. No image is read."""
+    dataset, angles = as_dataset(dataset), AngleSet.parse(angles)
     if not angles.fixed:
         raise RotbenchError("occupancy is a curve over fixed angles; give a list or a range")
     objects = [item for sample in dataset.samples for item in sample.instances if not item.crowd]

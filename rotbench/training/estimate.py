@@ -1,12 +1,13 @@
 """How long a training will take, from timing a little of it."""
 
 import time
-from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 
 import torch
 
 from rotbench.methods.pooled_view import PooledView
+from rotbench.methods.scaled_image import ScaledImage
 from rotbench.system.processes import world_size
 from rotbench.training.angles import Example
 from rotbench.training.inputs import Missing
@@ -16,27 +17,40 @@ _TIMED_IMAGES = 4
 
 
 def estimate_seconds(
-    stepper: Stepper, example: Example, missing: Missing, extra_passes: int, images: int
+    stepper: Stepper,
+    example: Example,
+    missing: Missing,
+    *,
+    extra_passes: int,
+    images: int,
+    cached: bool,
 ) -> float | None:
-    """For the `missing` features, some further backbone passes, and steps over so many images."""
+    """For the `missing` features, some further backbone passes, and steps over so many images.
+
+    `cached` is whether the features fit in the cache. Too little memory to tell gives None.
+    """
+    inputs = stepper.inputs
     with suppress(torch.OutOfMemoryError):
-        inputs = stepper.inputs
-        image = inputs.image(example.picture)
-        # A first call also packs weights and compiles.
-        [(_, plain)] = inputs.compute(image, [PooledView(0.0)])
-        pass_seconds = _seconds(lambda: list(inputs.compute(image, [PooledView(0.0)])))
-        passes = [{angle for view in views for angle in view.pooled_angles} for _, views in missing]
-        count = min(_TIMED_IMAGES, stepper.schedule.batch_size // stepper.parts) or 1
-        part = [(example, image if stepper.trains_backbone else plain)] * count
+        fetched, pass_seconds = inputs.fetch(example), 0.0
+        if missing or extra_passes or isinstance(fetched, ScaledImage):
+            image = inputs.image(example.picture)
+            # The first pass also packs weights and compiles.
+            for _ in range(2):
+                start = _now()
+                [(_, features)] = inputs.compute(image, [PooledView(0.0)])
+                pass_seconds = _now() - start
+            fetched = image if stepper.trains_backbone else features
+        else:
+            fetched = replace(fetched, maps=[level[:1] for level in fetched.maps])
+        count = max(1, min(_TIMED_IMAGES, stepper.schedule.batch_size // stepper.parts))
         for _ in range(2):
-            image_seconds = _seconds(lambda: stepper.loss(part).backward()) / count
-        if inputs.cache and missing:
-            views = missing[0][1]
-            entry_bytes = sum(level.nbytes for level in plain.maps) * (3 if views[0].blend else 1)
-            needed = entry_bytes * sum(len(views) for _, views in missing)
-            uncached_share = max(0, 1 - inputs.cache.budget_bytes / world_size() / needed)
-            image_seconds += uncached_share * len(example.view.offsets) * pass_seconds
-        backbone_seconds = (sum(map(len, passes)) + extra_passes) * pass_seconds
+            start = _now()
+            stepper.loss([(example, fetched)] * count).backward()
+            image_seconds = (_now() - start) / count
+        if not (isinstance(fetched, ScaledImage) or cached):
+            image_seconds += len(example.view.offsets) * pass_seconds
+        passes = [{angle for view in views for angle in view.pooled_angles} for _, views in missing]
+        backbone_seconds = (cached * sum(map(len, passes)) + extra_passes) * pass_seconds
         return backbone_seconds + images / world_size() * image_seconds
     return None
 
@@ -47,9 +61,7 @@ def duration(seconds: float) -> str:
     return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} hours"
 
 
-def _seconds(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    work()
+def _now() -> float:
     if torch.cuda.is_initialized():
         torch.cuda.synchronize()
-    return time.perf_counter() - start
+    return time.perf_counter()

@@ -13,9 +13,9 @@ from rotbench.settings import (
     POSITIVE,
     ModelSettings,
     OutputSettings,
-    RotationSettings,
     Settings,
     SourceSettings,
+    StagingSettings,
     setting,
 )
 
@@ -25,7 +25,7 @@ HEAD_SHAPE = ("head_width", "head_depth", "head_strides")
 
 
 @dataclass(frozen=True)
-class Training(OutputSettings, ModelSettings, RotationSettings, SourceSettings):
+class Training(OutputSettings, ModelSettings, StagingSettings, SourceSettings):
     """What the arms of one training have in common. What is None is chosen, and announced."""
 
     model: Any = None

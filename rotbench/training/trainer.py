@@ -22,13 +22,11 @@ from rotbench.methods import make_method
 from rotbench.methods.feature_pooling import offsets_of, trained_offsets
 from rotbench.methods.pooled_view import OWN_VIEW, PooledView
 from rotbench.methods.tta import Tta
-from rotbench.models.blend import NEW_HEAD_SHARES, PRETRAINED_SHARES, Blend
+from rotbench.models.blend import NEW_HEAD_SHARES, PRETRAINED_SHARES
 from rotbench.models.description import WEIGHTS, read_photo_marks
 from rotbench.models.scaling import Moments, moments
 from rotbench.models.split import SplitDetector
-from rotbench.system.files import file_stamp, fingerprint
 from rotbench.system.processes import barrier
-from rotbench.training import uprightness
 from rotbench.training.angles import AnglePlan, Example
 from rotbench.training.cache import FeatureCache
 from rotbench.training.checkpoint import Progress
@@ -41,6 +39,7 @@ from rotbench.training.recipes import Schedule
 from rotbench.training.settings import Arm, Training
 from rotbench.training.start import Novelty, Start
 from rotbench.training.step import Stepper
+from rotbench.training.uprightness import Uprightness
 from rotbench.training.validation import validate
 
 log = logging.getLogger(__name__)
@@ -67,13 +66,8 @@ class Trainer:
         self.cache = None
         if not training.train_backbone:
             self.cache = FeatureCache(training.cache, training.cache_gb)
-        # Only its uprightness is used, which all arms share.
-        self._blend = Blend([level.channels for level in first.backbone.levels], NEW_HEAD_SHARES)
-        self._blend.to(first.backbone.device)
-        self._probed = self.samples[:: math.ceil(len(self.samples) / uprightness.MOST_PHOTOS)]
-        if first.blend:
-            self._blend.uprightness.copy_(first.blend.uprightness)
-            self._probed = []
+        self._uprightness = Uprightness(first, self.samples, self.cache)
+        self._blend = self._uprightness.blend
 
         self.plan, canvas = AnglePlan(staging, training.mirror), self._usual_canvas()
         self.images = self.plan.images(self.samples)
@@ -92,19 +86,25 @@ class Trainer:
     def prepare(self, arms: Sequence[Arm]) -> None:
         """Say what was chosen and how long it will take, and cache every feature it will need."""
         log.info(self._choices(arms))
-        needs_fit = bool(self._probed) and any(self._view(arm).blend for arm in arms)
-        stepper = self._stepper(self.first)
+        stepper, vector = self._stepper(self.first), self._uprightness
         missing = stepper.inputs.missing(self._all_examples(arms)) if self.cache else []
-        shown = len(arms) * self.schedule.epochs * self.images
-        passes = needs_fit * len(self._probed) * uprightness.TURNS
-        [example, *_] = self._epoch(arms[-1], 0)
+        needs_fit = any(self._view(arm).blend for arm in arms) and not vector.recall()
+        example = self._epoch(arms[-1], 0)[0]
         if stepper.trains_backbone:
             example = replace(example, view=replace(example.view, blend=None))
-        if seconds := estimate_seconds(stepper, example, missing, passes, shown):
+        seconds = estimate_seconds(
+            stepper,
+            example,
+            missing,
+            extra_passes=vector.passes if needs_fit else 0,
+            images=len(arms) * self.schedule.epochs * self.images,
+            cached=self._affordable_angles(arms, self._usual_canvas()) > 0,
+        )
+        if seconds:
             log.info("Training will take about %s.", duration(seconds))
         self.first.network.zero_grad()
         if needs_fit:
-            self._blend.uprightness.copy_(uprightness.fit_uprightness(self.first, self._probed))
+            vector.fit()
         if missing:
             stepper.inputs.fill(missing)
         barrier()
@@ -182,9 +182,7 @@ class Trainer:
         return Stepper(self._inputs(detector), labeller, self.schedule, self.training.accumulate)
 
     def _inputs(self, detector: SplitDetector) -> Inputs:
-        probed = [(sample.id, sample.path, file_stamp(sample.path)) for sample in self._probed]
-        fitted_on = fingerprint(probed or self._settings["start_weights"], self.start.size)
-        return Inputs(detector, self.staging, self.cache, fitted_on)
+        return Inputs(detector, self.staging, self.cache, self._uprightness.key)
 
     @torch.no_grad()
     def _moments(self, detector: SplitDetector, arm: Arm, view: PooledView) -> list[Moments]:

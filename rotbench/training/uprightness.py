@@ -1,27 +1,68 @@
 """Fitting the score by which a blend favours upright views. Turning a photo labels it for free."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from rotbench import __version__
 from rotbench.datasets.records import Sample
 from rotbench.geometry import Rotation, around_circle, random_angle, signed
 from rotbench.geometry.rotation import size_of
 from rotbench.images import resize, scaled_size
+from rotbench.models.blend import NEW_HEAD_SHARES, Blend
 from rotbench.models.split import SplitDetector
+from rotbench.system.files import file_stamp, fingerprint
 from rotbench.system.processes import progress
 from rotbench.system.threads import ahead
+from rotbench.training.cache import FeatureCache, Features
 
-MOST_PHOTOS, TURNS = 64, 8
+_MOST_PHOTOS, _TURNS = 64, 8
 _SPREAD_DEGREES, _RIDGE = 35, 3
 # From a fit to targets between 0 and 1, to weights under which two or three views count.
 _SHARPNESS = 20
 
 
+class Uprightness:
+    """The score that all arms of a training share: the detector's own, or else a new one."""
+
+    def __init__(
+        self, detector: SplitDetector, samples: Sequence[Sample], cache: FeatureCache | None
+    ) -> None:
+        self._detector, self._cache = detector, cache
+        self._samples = samples[:: math.ceil(len(samples) / _MOST_PHOTOS)]
+        self.passes = len(self._samples) * _TURNS
+        """Of the backbone, in fitting it."""
+        self.blend = Blend([level.channels for level in detector.backbone.levels], NEW_HEAD_SHARES)
+        """Holds the score, for pooling. Its shares are not used."""
+        self.blend.to(detector.backbone.device)
+        photos = [(s.id, s.path, file_stamp(s.path), detector.scale(s.size)) for s in self._samples]
+        made_from = detector.blend.uprightness.tolist() if detector.blend else photos
+        self.key = fingerprint(__version__, detector.backbone.identity, made_from)
+
+    def recall(self) -> bool:
+        """Take the score from the detector or the cache, if either has it."""
+        if self._detector.blend:
+            self.blend.uprightness.copy_(self._detector.blend.uprightness)
+        elif self._cache and self._cache.holds(self.key) and (kept := self._cache.read(self.key)):
+            self.blend.uprightness.copy_(kept.maps[0].flatten())
+        else:
+            return False
+        return True
+
+    def fit(self) -> None:
+        vector = _regression(self._detector, self._samples)
+        self.blend.uprightness.copy_(vector)
+        if self._cache:
+            self._cache.write(
+                self.key, Features([vector.view(1, -1, 1, 1)], Rotation.of(0, (1, 1)))
+            )
+
+
 @torch.no_grad()
-def fit_uprightness(detector: SplitDetector, samples: Sequence[Sample]) -> Tensor:
+def _regression(detector: SplitDetector, samples: Sequence[Sample]) -> Tensor:
     """A ridge regression from a view's mean last map to how near upright it is, as (channels,)."""
     features, angles = [], []
     discs = ahead(lambda sample: _turned_discs(sample, detector), samples)
@@ -53,5 +94,5 @@ def _turned_discs(sample: Sample, detector: SplitDetector) -> dict[float, np.nda
         (sample.angle or 0) + start + turn: Rotation.of(start + turn, (side, side), "disc").image(
             square
         )
-        for turn in around_circle(TURNS)
+        for turn in around_circle(_TURNS)
     }

@@ -14,13 +14,13 @@ from torchvision.ops import box_convert
 from torchvision.transforms.functional import InterpolationMode, normalize, resize, rotate
 
 import rotbench
+from rotbench.evaluation.rows import Row
 from rotbench.evaluation.staging import Staging
 from rotbench.evaluation.sweep import Sweep
 from rotbench.geometry import around_circle, box_iou
+from rotbench.methods import make_method
 from rotbench.methods.pooled_maps import pool_views
 from rotbench.methods.pooled_view import PooledView
-from rotbench.methods import make_method
-from rotbench.evaluation.rows import Row
 from rotbench.methods.scaled_image import ScaledImage
 from rotbench.models import load_detector
 from rotbench.models.devices import choose_device

@@ -6,9 +6,11 @@ import shutil
 import numpy as np
 import pytest
 import torch
+from torchvision.models.detection.anchor_utils import AnchorGenerator
 
+from examples.heatmap_head import KIND
 from rotbench import Detections, Rotation, RotbenchError, load_detector
-from rotbench.detector import TrainingRecord
+from rotbench.geometry import around_circle
 from rotbench.methods.pooled_maps import pool_views
 from rotbench.methods.pooled_view import PooledView
 from rotbench.methods.robust import robust
@@ -16,31 +18,21 @@ from rotbench.methods.sampling import turn_back
 from rotbench.methods.scaled_image import ScaledImage
 from rotbench.models import assembled
 from rotbench.models.backbones import BACKBONES, build_backbone
-from rotbench.models.heads import HeadShape
 from rotbench.models.saved import save_network
 from rotbench.models.split import Backbone, Preprocessing
-from tests.helpers import assert_same_detections, randomise_norms, texture
+from tests.helpers import assert_same_detections, texture
+from tests.networks import random_detector
 
-MODELS = [f"{head}:resnet18" for head in assembled.HEADS]
+MODELS = [f"{head}:resnet18" for head in (*assembled.HEADS, "heatmap")]
 MODELS += [f"fcos:{backbone}" for backbone in BACKBONES if backbone != "resnet18"]
 IMAGE = texture(150, 100)
 
 
-def random_detector(model):
-    torch.manual_seed(0)
-    architecture = assembled.describe(model, HeadShape(64, 1, (4, 64) if "fcos" in model else None))
-    detector = assembled.build(architecture, ["a", "b"], Preprocessing(short_side=100))
-    randomise_norms(detector.network)
-    for name, weight in detector.head.named_parameters():
-        if name.endswith("bias") and weight.mean() < -4:
-            weight.data.zero_()  # A new head's prior would keep every score under the floor.
-    detector.training = TrainingRecord("ours4", "auto")
-    return detector.to("cpu")
-
-
 @pytest.fixture(scope="module", params=MODELS)
 def detector(request):
-    return random_detector(request.param)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(assembled.HEADS, "heatmap", KIND)
+        yield random_detector(request.param)
 
 
 def test_one_view_equals_the_plain_model(detector):
@@ -66,12 +58,12 @@ def test_declared_cell_centres_are_the_true_ones(detector):
         assert (patches.kernel_size, patches.stride, patches.padding) == ((4, 4), (4, 4), (0, 0))
         assert all(level.offset == level.stride / 2 for level in backbone.levels)
         return
-    side = {4: 128, 8: 256, 32: 512}[level.stride]
+    side = {4: 128, 8: 256, 16: 512, 32: 512}[level.stride]
     pixels, cell = torch.randn(4, 3, side, 32, requires_grad=True), side // level.stride // 2
     backbone.network(pixels)[backbone.stages][0][:, :, cell].sum().backward()
     [rows] = torch.where(pixels.grad.abs().sum(dim=(0, 1, 3)) > 0)
     assert (rows.min() + rows.max() + 1) / 2 == pytest.approx(
-        level.stride * cell + level.offset, abs=1
+        level.stride * cell + level.offset, abs=0.25
     )
 
 
@@ -104,7 +96,8 @@ def test_turned_back_maps_line_up_with_the_image_at_every_level(detector, angle)
 def test_pooled_maps_have_the_plain_shape_and_are_never_below_it(detector):
     pools = [PooledView(0.0), PooledView(0.0, (0.0, 45.0, 90.0))]
     with torch.no_grad():
-        maps = dict(pool_views(detector.backbone, ScaledImage(IMAGE), pools))
+        pooled = pool_views(detector.backbone, ScaledImage(IMAGE), pools)
+        maps = {view: own for own, _, [view] in pooled}
     for plain, pooled in zip(maps[pools[0]], maps[pools[1]], strict=True):
         assert pooled.shape == plain.shape and (pooled >= plain).all() and (pooled > plain).any()
 
@@ -132,6 +125,43 @@ def test_empty_targets_train(detector, counts):
     )
 
 
+@pytest.mark.parametrize("head", assembled.HEADS)
+def test_geometry_under_bfloat16_equals_float32s_at_full_size(head, monkeypatch):
+    detector, size, seen = random_detector(f"{head}:resnet18"), (64, 1344), []
+    maps = [
+        torch.rand(1, level.channels, size[1] // level.stride, size[0] // level.stride)
+        for level in detector.backbone.levels
+    ]
+
+    def record(owner, name, pick):
+        original = getattr(owner, name)
+
+        def recording(*arguments, **options):
+            result = original(*arguments, **options)
+            seen.append(pick(result))
+            return result
+
+        monkeypatch.setattr(owner, name, recording)
+
+    if head == "deformable_detr":
+        record(detector.head.model.model, "gen_encoder_output_proposals", lambda pair: pair[1])
+        record(detector.head.model.model.encoder, "get_reference_points", lambda points: points)
+    elif hasattr(detector.head, "predict"):
+        record(detector.head, "predict", lambda predicted: predicted.anchors)
+    else:
+        record(AnchorGenerator, "forward", lambda anchors: anchors[0])
+    # A small object far down, where bfloat16 counts in eights.
+    targets = [{"boxes": torch.tensor([[20.0, 1301, 26, 1307]]), "labels": torch.tensor([1])}]
+    for is_mixed in (False, True):
+        with torch.autocast("cpu", torch.bfloat16, is_mixed):
+            assert detector.head.train().loss(maps, [size], targets).isfinite()
+            boxes, _, _ = detector.head.eval().detect(maps, size, 100)
+        assert boxes.dtype == torch.float32
+    half = len(seen) // 2
+    assert half and all(map(torch.equal, seen[:half], seen[half:]))
+    assert all(anchors.dtype == torch.float32 for anchors in seen)
+
+
 class Signed(torch.nn.Module):
     """A backbone whose features are all negative."""
 
@@ -147,8 +177,8 @@ def test_cells_outside_a_view_never_win():
     backbone = Backbone(Signed(), Preprocessing(), is_convolutional=False, can_fuse=False)
     turned = Rotation.of(45, (150, 100)).image(IMAGE)
     with torch.no_grad():
-        [(_, [pooled])] = pool_views(
-            backbone, ScaledImage(turned), [PooledView(0.0, MethodSpec.parse("ours8").pooled)]
+        [([pooled], _, _)] = pool_views(
+            backbone, ScaledImage(turned), [PooledView(0.0, around_circle(8))]
         )
     assert pooled.isfinite().all() and pooled.max() <= -1
 

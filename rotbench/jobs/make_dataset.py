@@ -15,14 +15,16 @@ from rotbench.datasets import arguments
 from rotbench.datasets.contact_sheet import ContactSheet
 from rotbench.datasets.formats import FORMATS, known_formats
 from rotbench.datasets.layout import folded
-from rotbench.datasets.load import as_dataset
+from rotbench.datasets.load import split_names
 from rotbench.datasets.manifest import MANIFEST, write_manifest
 from rotbench.datasets.photos import photo_marks
 from rotbench.datasets.records import Dataset, Notes, Sample
 from rotbench.datasets.rotated import NO_MASK, rotate_sample
 from rotbench.errors import RotbenchError
-from rotbench.geometry import BOX_RULES, AngleSet, Rotation
+from rotbench.geometry import AngleSet, Rotation
 from rotbench.images import check_size, copy_suffix, read_at_depth, write_image
+from rotbench.jobs.settings import MakeDatasetSettings
+from rotbench.jobs.sources import open_source
 from rotbench.system.allocator import collector_paused
 from rotbench.system.files import file_stamp, fingerprint, read_json, write_json
 from rotbench.system.output import Output, is_finished, output_folder
@@ -41,25 +43,27 @@ class _Job:
 def make_dataset(
     datasets: Dataset | Path | str | Sequence[Dataset],
     out: Path | str,
-    angles: AngleSet | str | Iterable[float] = "random",
-    *,
-    boxes: str = "auto",
-    canvas: str = "expand",
-    format: str | None = None,
-    workers: int | None = None,
-    overwrite: bool = False,
+    angles: AngleSet | str | Iterable[float] | None = None,
+    **options: Any,
 ) -> list[Dataset]:
     """Write a source's default split, or the given splits, rotated; and return what was written.
 
-    `angles` are degrees counter-clockwise, `boxes` is one of `BOX_RULES`, `canvas` one of
-    `CANVASES` and `format` a name in `FORMATS`. A different earlier output needs `overwrite`.
+    `angles` are degrees counter-clockwise, or text as for `--angles`; by default each image gets a
+    random one. The options are the fields of `MakeDatasetSettings`.
     """
-    splits, out, angles = _as_splits(datasets), arguments.path(out, "out"), AngleSet.parse(angles)
-    format = arguments.choice(format or splits[0].format, known_formats(), "format")
-    workers = cv2.getNumberOfCPUs() if workers is None else arguments.count(workers, "workers")
+    given = MakeDatasetSettings.of("make-dataset", angles=angles, **options)
+    out, angles, canvas, boxes = (
+        arguments.path(out, "out"),
+        given.angle_set,
+        given.canvas,
+        given.boxes,
+    )
+    if given.format:
+        arguments.choice(given.format, known_formats(), "format")
+    splits = _open_splits(datasets, given)
+    format, workers = given.format or splits[0].format, given.workers or cv2.getNumberOfCPUs()
     settings = {"angles": list(angles.fixed) or "random", "seed": angles.seed}
-    settings |= {"canvas": canvas, "boxes": arguments.choice(boxes, BOX_RULES, "boxes")}
-    settings |= {"format": format}
+    settings |= {"canvas": canvas, "boxes": boxes, "format": format}
     for split in splits:
         split.check_images()
     plans = _plan(splits, angles, canvas, format)
@@ -82,7 +86,7 @@ def make_dataset(
         results[0].notes += Notes(read_json(out / MANIFEST)["notes"]) - counted
         return _placed(results, out)
     with output_folder(
-        out, "make-dataset", identity, sources, overwrite=overwrite, rechecked=["images"]
+        out, "make-dataset", identity, sources, overwrite=given.overwrite, rechecked=["images"]
     ) as output:
         _discard_stale(all_jobs, stamps, output)
         jobs, sheet = my_share(all_jobs), ContactSheet(_copies(plans[0]), output.staging)
@@ -99,9 +103,14 @@ def make_dataset(
     return _placed(results, out)
 
 
-def _as_splits(datasets: Dataset | Path | str | Sequence[Dataset]) -> list[Dataset]:
-    given: Sequence[Any] = datasets if isinstance(datasets, list | tuple) else [datasets]
-    splits = [as_dataset(dataset) for dataset in given]
+def _open_splits(datasets: Any, settings: MakeDatasetSettings) -> list[Dataset]:
+    if isinstance(datasets, list | tuple):
+        splits = [open_source(dataset, settings) for dataset in datasets]
+    elif settings.split == "all" and not isinstance(datasets, Dataset):
+        all_names = split_names(datasets, settings.images)
+        splits = [open_source(datasets, replace(settings, split=name)) for name in all_names]
+    else:
+        splits = [open_source(datasets, settings)]
     names = [split.split for split in splits]
     if not splits or not all(split.samples for split in splits) or len(set(names)) < len(names):
         raise RotbenchError(f"expected splits with images and different names, got {names}")
