@@ -31,8 +31,10 @@ def test_every_head_overfits_with_its_backbone_untouched(model, tmp_path):
     objects = [{"bbox": [12, 20, 72, 72]}, {"bbox": [112, 32, 64, 80], "category_id": 2}]
     source = write_coco(tmp_path / "in", objects, (192, 128), pixels, classes=("orange", "book"))
     options = {"learning_rate": 5e-5} if model == DETR else LIGHT | {"learning_rate": 1e-3}
+    # A transformer that starts from nothing needs longer to tell its queries apart.
+    epochs = 300 if model.startswith("deformable") else 100
     training = Training(
-        model, angles="0", split="all", size=192, epochs=100, mirror=False, **options
+        model, angles="0", split="all", size=192, epochs=epochs, mirror=False, **options
     )
     train(source, training, [Arm(tmp_path / "model", "ours4")])
     [row] = evaluate(source, tmp_path / "model", angles="0", split="all", out=False).results

@@ -68,7 +68,7 @@ class Tuner:
         if not heads:
             self.settings.refuse(("epochs", "tune_on"), "no head has to be tuned")
             return rows
-        training_set = self._training_set([head for own in heads.values() for head in own][-1])
+        training_set = self._training_set(min(head for own in heads.values() for head in own))
         training_set.check_objects()
         ready = {model: self._tune(own, training_set) for model, own in heads.items()}
         return [

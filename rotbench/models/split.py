@@ -188,7 +188,8 @@ class SplitDetector(Detector):
     @property
     def fingerprint(self) -> str:  # type: ignore[override]
         steps = self.backbone.preprocessing
-        return fingerprint(self.backbone.identity, hash_weights(self.head), self.labels, steps)
+        sides = steps.short_side, steps.long_side
+        return fingerprint(self.backbone.identity, hash_weights(self.head), self.labels, sides)
 
     @property
     def device(self) -> str:  # type: ignore[override]
