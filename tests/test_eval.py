@@ -55,6 +55,7 @@ class TestScores:
             evaluate(tmp_path / "set", blobs.detect, "tta8", size=90, out=tmp_path / "b")
         )
         assert {key: stored[key] for key in live} == pytest.approx(live)
+        assert "already rotated" in rotbench.fails("eval", tmp_path / "set", "--angles", "10")
         assert angles != "random" or all(a == "random" or int(a) % 15 == 0 for _, a in stored)
 
     def test_the_written_detections_give_the_same_score(self, blocks, tmp_path):

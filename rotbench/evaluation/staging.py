@@ -1,10 +1,12 @@
 """How images are rotated, scaled and labelled before a detector sees them."""
 
 from dataclasses import dataclass
+from typing import Self
 
-from rotbench.datasets.records import Notes, Sample
+from rotbench.datasets.records import Dataset, Notes, Sample
 from rotbench.datasets.rotated import rotate_sample
 from rotbench.geometry import AngleSet, Rotation, Size
+from rotbench.settings import StagingSettings
 
 
 @dataclass(frozen=True)
@@ -15,6 +17,21 @@ class Staging:
     canvas: str = "expand"
     boxes: str = "auto"
     resize_canvas: bool = False
+
+    @classmethod
+    def of(cls, dataset: Dataset, settings: StagingSettings) -> Self:
+        """As the settings say, or as a set that is already rotated was made."""
+        angles, stored = settings.angle_set, dataset.rotated
+        if not stored:
+            return cls(angles, settings.canvas, settings.boxes or "auto", settings.resize_canvas)
+        asked = {
+            "angles": list(angles.fixed) or "random",
+            "canvas": settings.canvas,
+            "boxes": settings.boxes,
+        }
+        differing = [name for name in asked if asked[name] != stored[name]]
+        settings.refuse(differing, "the set is already rotated, and is used as it was made")
+        return cls(angles, stored["canvas"], stored["boxes"], settings.resize_canvas)
 
     def angles_of(self, sample: Sample) -> tuple[float, ...]:
         """A set that is already rotated is shown as it is."""

@@ -13,7 +13,6 @@ from rotbench.evaluation.rows import Row, check_classes, make_rows
 from rotbench.evaluation.settings import DEFAULT_MODEL, EvalSettings
 from rotbench.evaluation.staging import Staging
 from rotbench.evaluation.unseen import unseen_photos
-from rotbench.geometry import AngleSet
 from rotbench.jobs.sources import is_split_named, open_source
 from rotbench.jobs.sweep_run import SweepRun
 from rotbench.jobs.tune import Tuner, Untrained
@@ -42,17 +41,20 @@ def evaluate(
     """
     settings = EvalSettings.of("eval", angles=angles, **options)
     # Mistakes that can be found without a model are found before one is loaded.
-    angle_set = settings.angle_set
     for method in listed_methods(methods):
         make_method(method)
     dataset = open_source(dataset, settings)
+    staging = Staging.of(dataset, settings)
+    if (dataset.rotated or {}).get("angles") != "random":
+        settings.refuse(["bin_width"], "it is for a stored set of random angles")
     dataset.check_images()
     dataset.check_objects()
     if isinstance(settings.out, Path):
         check_replaceable(settings.out, "eval", None, dataset.inputs(), overwrite=True)
 
     entries = _load_models(models, settings)
-    staging = _staging(dataset, [detector for detector, _ in entries], angle_set, settings)
+    if not (dataset.rotated or settings.boxes):
+        staging = replace(staging, boxes=_trained_boxes([detector for detector, _ in entries]))
     rows = make_rows(entries, methods, settings, staging.boxes)
     detectors = [row.detector for row in rows]
     scored, warnings = unseen_photos(dataset, detectors, is_split_named(dataset))
@@ -83,20 +85,14 @@ def _load_models(models: Any, settings: EvalSettings) -> list[tuple[Detector, An
     return entries
 
 
-def _staging(
-    dataset: Dataset, detectors: list[Detector], angles: AngleSet, settings: EvalSettings
-) -> Staging:
-    if dataset.rotated:
-        canvas, boxes = dataset.rotated["canvas"], dataset.rotated["boxes"]
-        return Staging(angles, canvas, boxes, settings.resize_canvas)
-    trained = {detector.training.boxes for detector in detectors if detector.training}
-    if len(trained) > 1 and not settings.boxes:
+def _trained_boxes(detectors: list[Detector]) -> str:
+    rules = {detector.training.boxes for detector in detectors if detector.training}
+    if len(rules) > 1:
         raise RotbenchError(
-            f"the models were trained on different box rules ({', '.join(sorted(trained))}); "
+            f"the models were trained on different box rules ({', '.join(sorted(rules))}); "
             f"choose one with --boxes"
         )
-    boxes = settings.boxes or next(iter(trained), "auto")
-    return Staging(angles, settings.canvas, boxes, settings.resize_canvas)
+    return rules.pop() if rules else "auto"
 
 
 def _configured(rows: list[Row], settings: EvalSettings) -> list[Row]:

@@ -52,9 +52,7 @@ def train(
     if not (photos.validation or validation) and (split := other_split(dataset, ("val",))):
         fallback = open_split(dataset, split, training.limit)
         photos = divide(dataset, is_only_split=False, fallback=fallback)
-    stored = dataset.rotated or {}
-    canvas, boxes = stored.get("canvas", training.canvas), stored.get("boxes", training.boxes)
-    staging = Staging(training.angle_set, canvas, boxes or "auto", training.resize_canvas)
+    staging = Staging.of(dataset, training)
     with own_random_state():
         train_arms(make_trainer(training, staging, photos, arms), arms)
     log_notes(dataset)

@@ -9,4 +9,10 @@ def features_folder() -> Path:
 
 
 def heads_folder() -> Path:
-    return Path(os.environ.get("ROTBENCH_CACHE") or Path.home() / ".cache/rotbench", "heads")
+    folder = Path(os.environ.get("ROTBENCH_CACHE") or Path.home() / ".cache/rotbench", "heads")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError:
+        # Unlike features, a head has to be written somewhere, even if the home is read-only.
+        return Path("runs/heads")
+    return folder
