@@ -131,6 +131,12 @@ class StagingSettings(RotationSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class ScoringSettings(Settings):
+    iou: str = setting(
+        "auto",
+        click.Choice(["auto", "box", "oriented"]),
+        "Match upright boxes, or oriented ones by their polygons. auto is oriented if every label "
+        "is a rectangle and some are tilted.",
+    )
     bin_width: float = setting(
         15, click.FloatRange(0.1, 360), "Degrees in a group of stored random angles.", flag="--bin"
     )

@@ -11,6 +11,7 @@ import pytest
 from rotbench import RotbenchError, load_dataset, make_dataset
 from rotbench.datasets import FORMATS, register_format, split_names
 from rotbench.datasets.formats import known_formats
+from rotbench.geometry import masks
 from rotbench.system.output import own_files
 from tests.helpers import ROOT, contents, edit_json, write_blocks, write_coco
 
@@ -69,7 +70,10 @@ def test_splits_keep_their_images_and_share_one_numbering(tmp_path, rotbench, fo
         ({"iscrowd": 1}, lambda item: item.crowd),
         ({"difficult": 1}, lambda item: item.difficult),
         ({"keypoints": [12, 15, 2]}, lambda item: item.keypoints is not None),
-        ({"segmentation": [[10, 10, 30, 10, 30, 30]]}, lambda item: item.mask is not None),
+        (
+            {"segmentation": [[10, 10, 30, 10, 30, 30]]},
+            lambda item: item.mask is not None and masks.area(item.mask) < 300,
+        ),
     ],
 )
 def test_what_is_not_kept_is_counted(tmp_path, format, fields, is_kept):
@@ -112,8 +116,9 @@ def test_no_mutation_of_a_valid_file_ends_in_a_traceback(tmp_path, rotbench, for
 
 
 def test_the_command_line_follows_the_table(blocks, tmp_path, rotbench, monkeypatch):
-    assert "[csv|coco|voc|yolo]" in rotbench("make-dataset", "--help").out
-    assert "'csv'" in rotbench.fails("make-dataset", blocks, tmp_path / "out", "--format", "x")
+    assert "csv, coco, voc, dota, yolo" in rotbench.fails(
+        "make-dataset", blocks, tmp_path / "out", "--format", "x"
+    )
     monkeypatch.setenv("ROTBENCH_FORMATS", "py:absent_module:FORMAT")
     assert "No module named 'absent_module'" in rotbench.fails("occupancy", blocks)
 

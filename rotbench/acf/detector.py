@@ -16,6 +16,7 @@ from rotbench.errors import RotbenchError
 from rotbench.geometry import Rotation, Size, clip_boxes
 from rotbench.geometry.angles import cos_sin
 from rotbench.geometry.boxes import turned_sides
+from rotbench.geometry.oriented import rectangle_corners
 from rotbench.geometry.rotation import size_of
 from rotbench.images import check_rgb, resize
 from rotbench.system.threads import in_threads
@@ -28,7 +29,7 @@ _MARGIN_PER_LOGIT = 0.03
 
 
 class AcfDetector(Detector):
-    """Detections carry their angle. Boxes bound the oriented window by the rule `boxes`.
+    """Detections carry their angle and corners. `xyxy` bounds the window by the rule `boxes`.
 
     `angles` limits the search to some of the 36, such as `(0,)` for an upright detector.
     `haar` gives the smart methods the paper's own rotation map.
@@ -90,14 +91,15 @@ class AcfDetector(Detector):
         return np.concatenate(in_threads(lambda angle: self._turn_back(image, angle), self.angles))
 
     def as_detections(self, windows: np.ndarray, size: Size) -> Detections:
-        """Each window's bounds within an image of this size, with its score and angle."""
+        """Each window's bounds within an image of this size, with its score, angle and corners."""
         sides = np.array(self.model.window.sides)
         bounds = [turned_sides(sides, *cos_sin(angle), self.boxes) for angle in windows[:, 3]]
         halves = np.reshape(bounds, (-1, 2)) * windows[:, 2:3] / 2
         boxes = np.concatenate([windows[:, :2] - halves, windows[:, :2] + halves], axis=1)
         scores = 1 / (1 + np.exp(-windows[:, 4] / self._margin_per_logit))
         names = [self.model.class_name] * len(boxes)
-        return Detections(clip_boxes(boxes, size), scores, names, windows[:, 3])
+        corners = rectangle_corners(windows[:, :2], windows[:, 2:3] * sides, windows[:, 3])
+        return Detections(clip_boxes(boxes, size), scores, names, windows[:, 3], corners)
 
     def _search(self, image: np.ndarray) -> np.ndarray:
         pyramid = build_pyramid(image, self.model.window.sides, self._cascade.padding)

@@ -47,7 +47,7 @@ def evaluate(source: Path, models: tuple[str, ...], methods: str | None, **given
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 def score(source: Path, detections: Path, as_json: bool, **given: Any) -> None:
     """Score a COCO results file or a folder of YOLO predictions."""
-    from rotbench.jobs.provenance import PROTOCOLS
+    from rotbench.jobs.provenance import metric_name
     from rotbench.jobs.score import score
     from rotbench.report import tables
 
@@ -55,10 +55,10 @@ def score(source: Path, detections: Path, as_json: bool, **given: Any) -> None:
     say_notes(scored.notes, err=True)
     if as_json:
         metrics = {k: None if math.isnan(v) else v for k, v in scored.metrics.items()}
-        say(json.dumps(metrics | {"protocol": scored.protocol}))
+        say(json.dumps(metrics | {"protocol": scored.protocol, "iou": scored.iou}))
         return
     table = tables.as_text([scored.metrics], 2, left=0)
-    say(f"{PROTOCOLS[scored.protocol]}, in percent:\n{table}")
+    say(f"{metric_name(scored.protocol, scored.iou)}, in percent:\n{table}")
     if scored.curve and not scored.curve.is_upright_only:
         say(f"\n{tables.as_text(tables.readable_results([scored.curve]), 2)}")
     if given["out"]:

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from rotbench.datasets.manifest import CONTACT_SHEET
+from rotbench.datasets.oriented import corners_of, has_oriented_labels
 from rotbench.datasets.records import Dataset, Sample
 from rotbench.drawing import draw_boxes, fitted, tile
 from rotbench.geometry import Rotation
@@ -35,7 +36,10 @@ class ContactSheet:
                 source, rotation = self._shown[sample.path]
                 self.offer(sample.path, rotation.image(source.read()))
             picture = self._thumbnails[sample.path]
-            boxes = sample.boxes * np.tile(np.divide(size_of(picture), sample.size), 2)
+            scale, corners = np.divide(size_of(picture), sample.size), None
+            boxes = sample.boxes * np.tile(scale, 2)
+            if has_oriented_labels(dataset):
+                corners = np.reshape(list(map(corners_of, sample.instances)), (-1, 4, 2)) * scale
             names = [dataset.categories[instance.category].name for instance in sample.instances]
-            pictures.append(draw_boxes(picture, boxes, names))
+            pictures.append(draw_boxes(picture, boxes, names, corners=corners))
         write_image(self._root / CONTACT_SHEET, tile(pictures, 4, _CELL))

@@ -50,6 +50,8 @@ def apply_manifest(manifest: dict[str, Any], dataset: Dataset) -> None:
     problems = parsing.Problems()
     with problems.at(MANIFEST):
         dataset.rotated = {key: manifest[key] for key in ("angles", "seed", "canvas", "boxes")}
+        if manifest.get("oriented"):
+            dataset.rotated["oriented"] = True
         if dataset.rotated["angles"] != "random":
             angles = dataset.rotated["angles"]
             parsing.numbers(angles, "angles", len(angles))

@@ -47,6 +47,8 @@ class Instance:
     keypoints: np.ndarray | None = None
     parts: tuple[tuple[str, np.ndarray], ...] = ()
     extra: dict[str, Any] = field(default_factory=dict)
+    corners: np.ndarray | None = None
+    """(4, 2), where it is scored as an oriented box. Unlike its mask, they are never clipped."""
 
 
 @dataclass(slots=True)
@@ -71,6 +73,12 @@ class Sample:
     def boxes(self) -> np.ndarray:
         """The objects' boxes, as (N, 4) `xyxy` in pixels."""
         return np.array([instance.box for instance in self.instances]).reshape(-1, 4)
+
+    @property
+    def corners(self) -> np.ndarray | None:
+        """(N, 4, 2), if its objects are scored as oriented boxes."""
+        corners = [item.corners for item in self.instances if item.corners is not None]
+        return np.array(corners) if corners else None
 
     @property
     def origin(self) -> int | str:
@@ -105,6 +113,8 @@ class Dataset:
     notes: Notes = field(default_factory=Counter)
     rotated: dict[str, Any] | None = None
     """How `make-dataset` rotated it, if it did."""
+    iou: str = "box"
+    """`oriented` if every object has `corners`, and is matched by their polygon."""
     selection: Selection | None = None
     has_oriented_boxes: bool = False
     """Whether every shape had four corners before rotation, so that a cut one is to keep four."""

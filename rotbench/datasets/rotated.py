@@ -92,8 +92,20 @@ def _rotate_instance(
     )
     area = masks.area(mask) if isinstance(mask, dict) else item.area * share
     keypoints = None if item.keypoints is None else _rotate_keypoints(item.keypoints, rotation)
-    flags = item.crowd, item.difficult
-    return Instance(item.id, item.category, box, area, mask, *flags, keypoints, parts, item.extra)
+    corners = None if item.corners is None else rotation.points(item.corners)
+    return Instance(
+        item.id,
+        item.category,
+        box,
+        area,
+        mask,
+        item.crowd,
+        item.difficult,
+        keypoints,
+        parts,
+        item.extra,
+        corners,
+    )
 
 
 def _rotate_mask(mask: masks.Mask, rotation: Rotation) -> tuple[masks.Mask | None, float]:

@@ -48,13 +48,15 @@ class ImageResult:
     """Everything found in one image, packed, for trials numbered row by row."""
 
     found: np.ndarray
-    """Box, score and class index."""
+    """Box, score and class index; then, if any trial has them, the corners or else NaN."""
     starts: np.ndarray
     costs: np.ndarray
 
     def detections(self, trial: int, names: np.ndarray) -> Detections:
         rows = self.found[self.starts[trial] : self.starts[trial + 1]]
-        return Detections(rows[:, :4], rows[:, 4], names[rows[:, 5].astype(int)])
+        is_oriented = rows[:, 6:].size and np.isfinite(rows[:, 6:]).all()
+        corners = rows[:, 6:].reshape(-1, 4, 2) if is_oriented else None
+        return Detections(rows[:, :4], rows[:, 4], names[rows[:, 5].astype(int)], corners=corners)
 
 
 class Sweep:
@@ -89,7 +91,7 @@ class Sweep:
         index = max(done, key=lambda index: self._path(index).stat().st_size)
         then = load_file(self._path(index))["found"]
         now = self._compute(self._resamplings(index)).found
-        return then.shape == now.shape and np.allclose(then, now, atol=1e-4)
+        return then.shape == now.shape and np.allclose(then, now, atol=1e-4, equal_nan=True)
 
     def discard_stored_work(self) -> None:
         for path in self.folder.rglob("*.safetensors"):
@@ -134,13 +136,18 @@ class Sweep:
             if resampling.is_last:
                 break
         found, costs = zip(*(outcomes[trial] for trial in sorted(outcomes)), strict=True)
-        return ImageResult(np.concatenate(found), np.cumsum([0, *map(len, found)]), np.array(costs))
+        packed = np.concatenate(found)
+        if np.isnan(packed[:, 6:]).all():
+            packed = packed[:, :6].copy()
+        return ImageResult(packed, np.cumsum([0, *map(len, found)]), np.array(costs))
 
     def _run_trial(self, row: Row, views: Views) -> tuple[np.ndarray, list[float]]:
         result = row.method.result(views)
         found = result.detections
         labels = np.array([self._label(name) for name in found.class_names.tolist()])
-        packed = np.column_stack([found.xyxy, found.scores, labels]).astype(np.float32)
+        corners = np.full((len(found), 8), np.nan) if found.corners is None else found.corners
+        columns = [found.xyxy, found.scores, labels, corners.reshape(-1, 8)]
+        packed = np.column_stack(columns).astype(np.float32)
         angle = np.nan if result.angle is None else result.angle
         return packed[labels >= 0], [views.passes, views.seconds, angle, (labels < 0).sum()]
 

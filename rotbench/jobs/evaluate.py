@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from rotbench.datasets import Dataset
+from rotbench.datasets.oriented import for_iou
 from rotbench.detector import Detector
 from rotbench.errors import RotbenchError
 from rotbench.evaluation.fixed_input import check_views_fit
@@ -65,7 +66,9 @@ def evaluate(
     warnings += [*check_classes(rows, scored, settings.class_map), *_cautions(rows, scored)]
     for warning in warnings:
         log.warning(warning)
-    return SweepRun(scored, rows, staging, settings, warnings, tuner.folders).run()
+    return SweepRun(
+        for_iou(scored, settings.iou), rows, staging, settings, warnings, tuner.folders
+    ).run()
 
 
 def _load_models(models: Any, settings: EvalSettings) -> list[tuple[Detector, Any]]:

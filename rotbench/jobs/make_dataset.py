@@ -17,6 +17,7 @@ from rotbench.datasets.formats import FORMATS, known_formats
 from rotbench.datasets.layout import folded
 from rotbench.datasets.load import split_names
 from rotbench.datasets.manifest import MANIFEST, write_manifest
+from rotbench.datasets.oriented import has_oriented_labels
 from rotbench.datasets.photos import photo_marks
 from rotbench.datasets.records import Dataset, Notes, Sample
 from rotbench.datasets.rotated import NO_MASK, rotate_sample
@@ -64,6 +65,8 @@ def make_dataset(
     format, workers = given.format or splits[0].format, given.workers or cv2.getNumberOfCPUs()
     settings = {"angles": list(angles.fixed) or "random", "seed": angles.seed}
     settings |= {"canvas": canvas, "boxes": boxes, "format": format}
+    if any(map(has_oriented_labels, splits)) and boxes in ("auto", "mask") and format != "voc":
+        settings["oriented"] = True
     for split in splits:
         split.check_images()
     plans = _plan(splits, angles, canvas, format)

@@ -11,17 +11,21 @@ from rotbench import __version__
 from rotbench.datasets import Dataset
 
 _PACKAGES = ("numpy", "torch", "torchvision", "transformers", "timm")
-PROTOCOLS = {"coco": "COCO's AP", "voc07": "VOC2007's 11-point AP", "voc": "VOC's AP"}
+_PROTOCOLS = {"coco": "COCO's AP", "voc07": "VOC2007's 11-point AP", "voc": "VOC's AP"}
+
+
+def metric_name(protocol: str, iou: str) -> str:
+    return _PROTOCOLS[protocol] + (" on oriented boxes" if iou == "oriented" else "")
 
 
 def provenance(dataset: Dataset) -> dict[str, Any]:
     versions = {"rotbench": __version__, "python": platform.python_version()}
     source = dataset.source.resolve().name
-    images = len(dataset.samples)
+    images, metric = len(dataset.samples), metric_name(dataset.protocol, dataset.iou)
     return {
         "command": shlex.join([Path(sys.argv[0]).name, *sys.argv[1:]]),
         "versions": versions | {name: version(name) for name in _PACKAGES},
-        "setting": f"{source} ({dataset.split}, {images} images), by {PROTOCOLS[dataset.protocol]}",
+        "setting": f"{source} ({dataset.split}, {images} images), by {metric}",
         "dataset": {
             "source": str(dataset.source),
             "split": dataset.split,

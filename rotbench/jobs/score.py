@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from rotbench.datasets import Dataset, arguments
+from rotbench.datasets.oriented import for_iou
 from rotbench.datasets.results import Results, read_results
 from rotbench.detections import MAX_DETECTIONS
 from rotbench.errors import RotbenchError
@@ -30,6 +31,8 @@ class Score:
     """How many labels and detections were left out or read in a special way, by description."""
     protocol: str
     """Whose AP it is: `coco`, `voc07` or `voc`."""
+    iou: str
+    """What was matched: `box` or `oriented`."""
 
 
 def score(dataset: Dataset | Path | str, detections: Path | str, **options: Any) -> Score:
@@ -43,7 +46,7 @@ def score(dataset: Dataset | Path | str, detections: Path | str, **options: Any)
     if not path.exists():
         raise RotbenchError(f"{path}: no such file or folder")
     # The detections are checked against every image, whatever the limit.
-    dataset = open_source(dataset, replace(settings, limit=None))
+    dataset = for_iou(open_source(dataset, replace(settings, limit=None)), settings.iou)
     found = read_results(path, dataset, settings.as_written)
     if settings.limit:
         kept = dataset.first_photos(settings.limit)
@@ -52,7 +55,7 @@ def score(dataset: Dataset | Path | str, detections: Path | str, **options: Any)
     notes = dict(+dataset.notes)
     metrics = Evaluation(dataset, found, max_detections).metrics()
     if not (out or dataset.rotated):
-        return Score(metrics, None, notes, dataset.protocol)
+        return Score(metrics, None, notes, dataset.protocol, dataset.iou)
     scorer = Scorer(dataset, max_detections, DRAWS if out else 1)
     curve = scorer.curve(path.resolve().stem, "given", [s.angle or 0.0 for s in dataset.samples])
     for angle, rows in stored_groups(dataset, settings.bin_width).items():
@@ -64,6 +67,7 @@ def score(dataset: Dataset | Path | str, detections: Path | str, **options: Any)
         identity = {
             "labels": dataset.annotation_hash(),
             "detections": _hash(found, curve.model),
+            "iou": dataset.iou,
             "max_detections": max_detections,
             "bin": float(settings.bin_width),
         }
@@ -71,11 +75,13 @@ def score(dataset: Dataset | Path | str, detections: Path | str, **options: Any)
         if not is_finished(out, identity):
             with output_folder(out, "score", identity, sources, overwrite=overwrite) as output:
                 Run([curve], description).write(output.staging)
-    return Score(metrics, curve, notes, dataset.protocol)
+    return Score(metrics, curve, notes, dataset.protocol, dataset.iou)
 
 
 def _hash(found: Results, name: str) -> str:
     digest = hashlib.sha256(name.encode(errors="replace"))
     for column in (found.samples, found.labels, found.xyxy, found.scores):
         digest.update(column.tobytes())
+    if found.corners is not None:
+        digest.update(found.corners.tobytes())
     return digest.hexdigest()[:24]

@@ -23,7 +23,7 @@ from rotbench.settings import (
 @dataclass(frozen=True, kw_only=True)
 class MakeDatasetSettings(OutputSettings, RotationSettings, SourceSettings):
     format: str | None = setting(
-        None, click.STRING, "coco, voc, yolo or one that you added.  [default: the source's]"
+        None, click.STRING, "coco, voc, yolo, dota or one that you added.  [default: the source's]"
     )
     workers: int | None = setting(None, click.IntRange(1, 1024), "[default: one for each core]")
 

@@ -107,6 +107,7 @@ class SweepRun:
             "angles": list(angles.fixed) or RANDOM,
             "seed": angles.seed,
             "size": settings.size,
+            "iou": self.dataset.iou,
             "tta_boxes": settings.tta_boxes,
             "max_detections": max(row.detector.max_detections for row in rows),
             "class_map": settings.class_map and dict(settings.class_map),

@@ -82,11 +82,11 @@ class Tuner:
             return open_source(self.settings.tune_on, selection, TRAINING_SPLITS)
         if split := other_split(self.scored, TRAINING_SPLITS):
             return open_split(self.scored, split, self.settings.limit)
-        untuned = f", or ask for {head}-untuned, which scores poorly" if head != "vanilla" else ""
+        untuned = "" if head == "vanilla" else f", or ask for {head}-untuned"
         raise RotbenchError(
-            f"{self.scored.source}: {head} needs a tuned head, and there is no training split apart "
-            f"from the one scored; pass --tune-on SOURCE, or a folder from `rotbench train` as "
-            f"--model{untuned}"
+            f"{self.scored.source}: {head} needs a tuned head, and there is no training split "
+            f"apart from the one scored; pass --tune-on SOURCE, or a folder from "
+            f"`rotbench train` as --model{untuned}"
         )
 
     def _photos(self, dataset: Dataset, device: str) -> Division:

@@ -10,6 +10,7 @@ from rotbench.datasets import Dataset
 from rotbench.datasets.results import Results
 from rotbench.detections import MAX_DETECTIONS, Detections
 from rotbench.geometry import box_areas
+from rotbench.geometry.oriented import box_corners, clockwise, quadrilateral_areas
 from rotbench.metrics import kernels
 from rotbench.system.threads import in_threads, thread_count
 
@@ -119,6 +120,14 @@ class Evaluation:
         self._ranks, self._first, self._last = ranks[order], first[order], last[order]
         self._found, self._images = found.xyxy.take(order, axis=0), images[order]
         self._found_areas = box_areas(self._found).round(6)
+        self._found_corners = self._truth_corners = np.zeros((0, 4, 2))
+        if dataset.iou == "oriented":
+            corners = box_corners(found.xyxy) if found.corners is None else found.corners
+            self._found_corners = np.ascontiguousarray(clockwise(corners[order]), float)
+            self._found_areas = quadrilateral_areas(self._found_corners).round(6)
+            self._truth_corners = clockwise(
+                np.array([o.corners for o in objects], float).reshape(-1, 4, 2)
+            )
         self._class_starts = np.searchsorted(labels[order], np.arange(len(self.names) + 1))
 
     def match(self, areas: tuple[float, float] = (0, np.inf), protocol: str = "") -> Matches:
@@ -139,6 +148,8 @@ class Evaluation:
             self._crowd,
             THRESHOLDS,
             protocol != "coco",
+            self._found_corners,
+            self._truth_corners,
         )
         truth = self._truth_images[~ignored], self._truth_labels[~ignored]
         return Matches(

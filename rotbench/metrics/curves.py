@@ -153,13 +153,14 @@ class Scorer:
         self._columns = {origin: columns[photo] for origin, photo in photo_of.items()}
         shares = np.full(len(columns), 1 / len(columns))
         self._weights = np.random.default_rng(0).multinomial(len(columns), shares, draws)
-        self._limit = limit
+        self._limit, self._iou = limit, dataset.iou
         self._classes = dataset.distinct_names
         self._photos = [photo_of[origin] for origin in sorted(photo_of)]
 
     def curve(self, model: str, method: str, angles: object) -> Curve:
         """A curve with no points yet."""
-        return Curve(model, method, self._classes, fingerprint(self._photos, self._classes, angles))
+        setting = self._photos, self._classes, angles, *([self._iou] if self._iou != "box" else [])
+        return Curve(model, method, self._classes, fingerprint(*setting))
 
     def point(self, angle: Angle, part: Dataset, detections: Sequence[Detections]) -> Point:
         """The scores of `part`, some of the dataset's samples at any angle, and their resamples."""

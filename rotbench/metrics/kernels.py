@@ -19,6 +19,44 @@ def _iou(found: np.ndarray, truth: np.ndarray, is_crowd: bool) -> float:
     return shared / (area + (truth[2] - truth[0]) * (truth[3] - truth[1]) - shared)
 
 
+@inlined
+def _area(polygon: np.ndarray, count: int) -> float:
+    twice = 0.0
+    for i in range(count):
+        following = i + 1 if i + 1 < count else 0
+        twice += polygon[i, 0] * polygon[following, 1] - polygon[following, 0] * polygon[i, 1]
+    return twice / 2
+
+
+@kernel
+def polygon_iou(found: np.ndarray, truth: np.ndarray, is_crowd: bool, scratch: np.ndarray) -> float:
+    """Of two (4, 2) clockwise quadrilaterals, by cutting `found` along each side of convex `truth`.
+
+    `scratch` is (2, 16, 2). A crowd's is the share of `found` that it covers, as for boxes.
+    """
+    polygon, cut, count = scratch[0], scratch[1], 4
+    polygon[:4] = found
+    for side in range(4):
+        (x, y), (end_x, end_y), kept = truth[side], truth[(side + 1) % 4], 0
+        for i in range(count):
+            previous, point = polygon[i - 1 if i else count - 1], polygon[i]
+            before = (end_x - x) * (previous[1] - y) - (end_y - y) * (previous[0] - x)
+            after = (end_x - x) * (point[1] - y) - (end_y - y) * (point[0] - x)
+            if (before < 0) != (after < 0):
+                for axis in range(2):
+                    step = point[axis] - previous[axis]
+                    cut[kept, axis] = previous[axis] + step * before / (before - after)
+                kept += 1
+            if after >= 0:
+                cut[kept, 0], cut[kept, 1] = point[0], point[1]
+                kept += 1
+        polygon, cut, count = cut, polygon, kept
+    shared, area, truth_area = _area(polygon, count), _area(found, 4), _area(truth, 4)
+    if min(shared, truth_area) <= 0:
+        return 0.0
+    return shared / area if is_crowd else shared / (area + truth_area - shared)
+
+
 @kernel
 def match(
     found: np.ndarray,
@@ -30,20 +68,28 @@ def match(
     crowd: np.ndarray,
     thresholds: np.ndarray,
     is_voc: bool,
+    found_corners: np.ndarray,
+    truth_corners: np.ndarray,
 ) -> np.ndarray:
     """Each detection's outcome at each threshold.
 
     Detections come best first within each image and class, and `first_truth:last_truth` is the
     ground truth of that image and class. `found_ignored` ones count only if they match.
+    Oriented boxes are compared in place of upright ones if `truth_corners` holds any.
     """
     outcomes = np.empty((len(found), len(thresholds)), np.int8)
     taken = np.zeros((len(truth), len(thresholds)), np.bool_)
-    ious = np.empty(len(truth))
+    ious, scratch = np.empty(len(truth)), np.empty((2, 16, 2))
     for row in range(len(found)):
         first, last = first_truth[row], last_truth[row]
         outcomes[row], largest = IGNORED if found_ignored[row] else FALSE, 0.0
         for item in range(first, last):
-            ious[item] = _iou(found[row], truth[item], crowd[item])
+            if len(truth_corners):
+                ious[item] = polygon_iou(
+                    found_corners[row], truth_corners[item], crowd[item], scratch
+                )
+            else:
+                ious[item] = _iou(found[row], truth[item], crowd[item])
             largest = max(largest, ious[item])
         for level in range(len(thresholds)):
             # Rounding must not decide an overlap that is exactly at the threshold.

@@ -29,11 +29,14 @@ def write_examples(
     for index in candidates[:: max(1, len(candidates) // _IMAGES)][:_IMAGES].tolist():
         sample, pixels = truth.samples[index], read(index)
         names = [truth.categories[item.category].name for item in sample.instances]
-        pictures = [("ground truth", draw_boxes(pixels, sample.boxes, names, fit=_SIDE))]
+        drawn = draw_boxes(pixels, sample.boxes, names, fit=_SIDE, corners=sample.corners)
+        pictures = [("ground truth", drawn)]
         for label, detections in rows[:_MOST_ROWS]:
             # As many as there are objects, since no one threshold suits every model's scores.
             found = detections[index].best(len(names))
-            drawn = draw_boxes(pixels, found.xyxy, found.class_names, found.scores, _SIDE)
+            drawn = draw_boxes(
+                pixels, found.xyxy, found.class_names, found.scores, _SIDE, found.corners
+            )
             pictures.append((label, drawn))
         panels = []
         for column, (label, picture) in enumerate(pictures):

@@ -2,13 +2,13 @@
 
 import os
 
-from rotbench.datasets.formats import coco, voc, yolo
+from rotbench.datasets.formats import coco, dota, voc, yolo
 from rotbench.datasets.formats.base import Format
 from rotbench.errors import RotbenchError
 from rotbench.system.imports import import_users
 
 FORMATS: dict[str, Format] = {
-    format.name: format for format in (coco.FORMAT, voc.FORMAT, yolo.FORMAT)
+    format.name: format for format in (coco.FORMAT, voc.FORMAT, dota.FORMAT, yolo.FORMAT)
 }
 """Every format by name, in the order in which they are tried on a source."""
 

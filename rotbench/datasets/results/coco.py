@@ -15,11 +15,14 @@ from rotbench.datasets.results.evidence import Evidence
 from rotbench.datasets.results.table import ONLY_BOXES, UNKNOWN_CLASS, Results
 from rotbench.detections import Detections
 from rotbench.errors import RotbenchError, raise_together, some
+from rotbench.geometry.oriented import box_corners
 from rotbench.system.allocator import collector_paused
 from rotbench.system.files import MAX_JSON_BYTES, read_bytes, read_json, write_json
 
 _NOTHING = msgspec.Raw()
 _GLANCE = 2**16
+_SHAPE_KEYS = ('"segmentation"', '"keypoints"', '"corners"')
+_Point = tuple[float, float]
 
 
 class _Result(msgspec.Struct, gc=False):
@@ -32,6 +35,7 @@ class _Result(msgspec.Struct, gc=False):
 class _ShapedResult(_Result, gc=False):
     segmentation: msgspec.Raw = _NOTHING
     keypoints: msgspec.Raw = _NOTHING
+    corners: tuple[_Point, _Point, _Point, _Point] | None = None
 
     def has_shape(self) -> bool:
         return max(len(self.segmentation), len(self.keypoints)) > len("null")
@@ -43,7 +47,7 @@ def read_coco(path: Path, dataset: Dataset, as_written: bool) -> Results:
     try:
         text = content.decode(json.detect_encoding(content))
         # Plain records are quicker, and nearly every file has no other.
-        has_shapes = any(key in text[:_GLANCE] for key in ('"segmentation"', '"keypoints"'))
+        has_shapes = any(key in text[:_GLANCE] for key in _SHAPE_KEYS)
         kind = list[_ShapedResult] if has_shapes else list[_Result]
         records: list[Any] = msgspec.json.decode(text, type=kind, strict=False)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
@@ -69,11 +73,32 @@ def read_coco(path: Path, dataset: Dataset, as_written: bool) -> Results:
     dataset.notes["images with no detections"] += int(
         (np.bincount(samples, minlength=len(dataset.samples)) == 0).sum()
     )
-    if has_shapes:
-        dataset.notes[ONLY_BOXES] += sum(map(_ShapedResult.has_shape, records))
-    order = np.argsort(samples, kind="stable")
-    boxes = boxes.take(order, axis=0)
-    return Results(samples[order], labels[order], boxes, scores[order], dataset.distinct_names)
+    order, corners = np.argsort(samples, kind="stable"), None
+    if has_shapes and dataset.iou == "oriented":
+        corners = _corners(path, records, boxes, dataset)[order]
+    elif has_shapes:
+        dataset.notes[ONLY_BOXES] += sum(r.has_shape() or bool(r.corners) for r in records)
+    boxes, names = boxes.take(order, axis=0), dataset.distinct_names
+    return Results(samples[order], labels[order], boxes, scores[order], names, corners)
+
+
+def _corners(
+    path: Path, records: list[_ShapedResult], xyxy: np.ndarray, dataset: Dataset
+) -> np.ndarray:
+    """From `corners`, or from a `segmentation` of four points, or else from the box."""
+    corners = box_corners(xyxy)
+    for row, record in enumerate(records):
+        if record.corners:
+            corners[row] = record.corners
+        elif record.has_shape():
+            try:
+                [ring] = msgspec.json.decode(record.segmentation, type=list[list[float]])
+                corners[row] = np.reshape(ring, (4, 2))
+            except (msgspec.DecodeError, ValueError):
+                dataset.notes[ONLY_BOXES] += 1
+    if not (np.abs(corners) < parsing.MAX_MAGNITUDE).all():
+        raise RotbenchError(f"{path}: corners: expected finite numbers")
+    return corners
 
 
 def _distinct(ids: list[Any]) -> tuple[list[Any], np.ndarray]:
@@ -188,8 +213,12 @@ def write_results(path: Path, dataset: Dataset, detections: Sequence[Detections]
     for sample, found in zip(dataset.samples, detections, strict=True):
         xywh = np.column_stack([found.xyxy[:, :2], found.xyxy[:, 2:] - found.xyxy[:, :2]])
         rows = zip(xywh.round(3).tolist(), found.scores.tolist(), found.class_names, strict=True)
-        records += [
+        own = [
             {"image_id": sample.id, "category_id": ids[name], "bbox": box, "score": round(score, 8)}
             for box, score, name in rows
         ]
+        if found.corners is not None:
+            for record, corners in zip(own, found.corners.round(3).tolist(), strict=True):
+                record["corners"] = corners
+        records += own
     write_json(path, records)

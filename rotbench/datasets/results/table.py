@@ -8,6 +8,7 @@ import numpy as np
 
 from rotbench.datasets.records import Dataset
 from rotbench.detections import Detections
+from rotbench.geometry.oriented import box_corners
 
 UNKNOWN_CLASS = "detections left out for a class that the dataset lacks"
 ONLY_BOXES = "detections with masks, corners or keypoints, of which only boxes were scored"
@@ -23,6 +24,8 @@ class Results:
     xyxy: np.ndarray
     scores: np.ndarray
     names: list[str]
+    corners: np.ndarray | None = None
+    """(N, 4, 2) for oriented boxes, if there are any."""
 
     @classmethod
     def of(cls, dataset: Dataset, detections: Sequence[Detections]) -> Self:
@@ -31,18 +34,29 @@ class Results:
         order = np.argsort(known)
         nearest = order[np.searchsorted(known[order], found.class_names).clip(max=len(names) - 1)]
         labels = np.where(known[nearest] == found.class_names, nearest, -1)
+        corners = None
+        if any(part.corners is not None for part in detections):
+            corners = np.concatenate(list(map(oriented_corners, detections)))
         samples = np.repeat(np.arange(len(detections)), [len(part) for part in detections])
-        return cls(samples, labels, found.xyxy, found.scores, names)
+        return cls(samples, labels, found.xyxy, found.scores, names, corners)
 
     def in_sample(self, index: int) -> Detections:
         rows = np.arange(*np.searchsorted(self.samples, [index, index + 1]))
         rows = rows[self.labels[rows] >= 0]
-        return Detections(
-            self.xyxy[rows], self.scores[rows], np.take(self.names, self.labels[rows])
-        )
+        names = np.take(self.names, self.labels[rows])
+        return Detections(self.xyxy[rows], self.scores[rows], names, corners=self._corners(rows))
 
     def of_samples(self, kept: list[int]) -> "Results":
         """The detections in these samples, given in order, which are then numbered from 0."""
         rows = np.flatnonzero(np.isin(self.samples, kept))
         samples = np.searchsorted(kept, self.samples[rows])
-        return Results(samples, self.labels[rows], self.xyxy[rows], self.scores[rows], self.names)
+        columns = self.labels[rows], self.xyxy[rows], self.scores[rows]
+        return Results(samples, *columns, self.names, self._corners(rows))
+
+    def _corners(self, rows: np.ndarray) -> np.ndarray | None:
+        return None if self.corners is None else self.corners[rows]
+
+
+def oriented_corners(found: Detections) -> np.ndarray:
+    """(N, 4, 2): the oriented boxes, for which upright ones stand in."""
+    return box_corners(found.xyxy) if found.corners is None else found.corners

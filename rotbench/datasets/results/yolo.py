@@ -16,6 +16,7 @@ from rotbench.datasets.results.table import ONLY_BOXES, UNKNOWN_CLASS, Results
 from rotbench.errors import RotbenchError, raise_together, some
 from rotbench.geometry import Size
 from rotbench.geometry.boxes import bounds
+from rotbench.geometry.oriented import box_corners
 from rotbench.images import is_image
 from rotbench.system.files import read_lines, walk
 
@@ -60,8 +61,13 @@ def read_yolo(folder: Path, dataset: Dataset, as_written: bool) -> Results:
     label_of = {name: dataset.distinct_names.index(match) for name, match in matches.items()}
     labels = np.array([label_of.get(names[row.number], -1) for row in rows], int)
     dataset.notes[UNKNOWN_CLASS] += int((labels < 0).sum())
-    dataset.notes[ONLY_BOXES] += sum(len(row.values) > 5 for row in rows)
-    return Results(samples, labels, xyxy, scores, dataset.distinct_names)
+    corners = box_corners(xyxy) if dataset.iou == "oriented" and not is_pose else None
+    for index, row in enumerate(rows):
+        if corners is not None and len(row.values) == 9:
+            corners[index] = row.values[:8].reshape(4, 2) * row.size
+        else:
+            dataset.notes[ONLY_BOXES] += len(row.values) > 5
+    return Results(samples, labels, xyxy, scores, dataset.distinct_names, corners)
 
 
 def _files_by_sample(folder: Path, files: list[Path], dataset: Dataset) -> dict[int, Path]:

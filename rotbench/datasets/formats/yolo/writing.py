@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
 import yaml
 
@@ -12,6 +11,7 @@ from rotbench.datasets.layout import split_in
 from rotbench.datasets.records import Dataset, Instance, Notes
 from rotbench.geometry import Size, masks
 from rotbench.geometry.boxes import outline
+from rotbench.geometry.oriented import enclosing_corners
 from rotbench.system.files import write_text
 
 
@@ -83,7 +83,7 @@ def _shape(instance: Instance, as_polygon: bool, is_oriented: bool, notes: Notes
     if not is_oriented or len(ring) == 4:
         return ring
     notes["cut oriented boxes, fitted with four corners again"] += 1
-    corners = cv2.boxPoints(cv2.minAreaRect(ring.astype(np.float32)))
+    corners = enclosing_corners(ring)
     # Held to the cut shape's own box, which keeps them on the image and leaves that box exact.
     return corners.clip(box[:2], box[2:])
 
