@@ -3,6 +3,7 @@
 import shutil
 
 import pytest
+import torch
 from safetensors.torch import load_file
 
 from rotbench import RotbenchError, evaluate, load_dataset, load_detector
@@ -126,6 +127,28 @@ def test_eval_tunes_a_missing_head_once_on_a_bounded_choice_of_photos(
     assert alone["mAP"] == pytest.approx(
         float(read_csv(tmp_path / "b" / "results.csv")[1]["mAP"]), abs=1e-3
     )
+
+
+def test_tuning_keeps_the_classifier_of_a_model_that_knows_some_classes(tmp_path, pretrained):
+    for seed, split in enumerate(("train", "val")):
+        write_blocks(tmp_path / "set" / split, 2, seed=seed, classes=("A", "lime", "navy"))
+    options = {"class_map": {"b": "navy"}, "epochs": 1, "size": 48, "out": tmp_path / "run"}
+    run = evaluate(tmp_path / "set", pretrained, "ours4", "0", **options)
+    assert load_detector(tmp_path / "run" / "heads" / "start" / "ours4").classes == ("a", "b")
+    assert "score 0: lime" in run.description["warnings"][0]
+
+
+def test_a_head_for_the_plain_maximum_goes_on_from_there(tmp_path, rotbench, monkeypatch):
+    detector, scores = random_detector("atss:resnet18"), iter([20.0, 19.0])
+    save_network(detector, tmp_path / "start", {})
+    monkeypatch.setattr(trainer, "validate", lambda *arguments: {"mAP": next(scores)})
+    options = "--model", tmp_path / "start", "--method", "ours4", "--size", 48, "--epochs", 1
+    source = write_splits(tmp_path / "set", train=2, val=1)
+    rotbench("train", source, *options, "--val-split", "val", "--out", tmp_path / "out")
+    tuned = load_detector(tmp_path / "out")
+    parts = [torch.rand(3, level.channels, 2, 2) for level in tuned.backbone.levels]
+    expected = detector.head_input([level[2:] for level in parts])
+    assert all(map(torch.equal, tuned.head_input(parts), expected))
 
 
 def test_without_a_training_split_eval_says_what_to_do(tmp_path, pretrained):

@@ -34,9 +34,7 @@ class EvalSettings(
     names: Sequence[str] = setting(
         (), help="What the report calls a row. Give it once for each.", flag="--name", multiple=True
     )
-    tune: bool = setting(
-        False, click.BOOL, "Also fit a head for a model that knows none of the classes."
-    )
+    tune: bool = setting(False, click.BOOL, "Also fit a head to classes that the model lacks.")
     tune_on: Any = setting(
         None, help="The source to tune heads on.  [default: the training split]", metavar="SOURCE"
     )

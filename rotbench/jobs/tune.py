@@ -113,13 +113,36 @@ class Tuner:
         staging = self.staging
         if dataset.rotated:
             staging = replace(staging, **{key: dataset.rotated[key] for key in ("canvas", "boxes")})
+        photos = self._photos(dataset, device)
+        known = match_classes(row.detector.classes or (), dataset.names, settings.class_map)
+        if set(known.values()) & set(dataset.used_names()) and not settings.tune:
+            # A new classifier would lose what the model knows, for classes that it never had.
+            photos = replace(
+                photos,
+                training=_in_models_words(photos.training, known),
+                validation=photos.validation and _in_models_words(photos.validation, known),
+            )
         arms = [Arm(method=head, seed=staging.angles.seed) for head in rows]
         name = re.sub(r"[^\w.-]+", "-", row.model).strip(".-")
         with own_random_state():
-            trainer = make_trainer(training, staging, self._photos(dataset, device), arms)
+            trainer = make_trainer(training, staging, photos, arms)
             for place, arm in enumerate(arms):
                 key = fingerprint(trainer.settings_of(arm))[:12]
                 arms[place] = replace(arm, out=heads_folder() / f"{name}-{arm.method}-{key}")
             train_arms(trainer, arms)
             self.folders |= {f"{name}/{arm.method}": arm.out for arm in arms}
             return {arm.method: trainer.trained_detector(arm) for arm in arms}
+
+
+def _in_models_words(dataset: Dataset, known: dict[str, str]) -> Dataset:
+    """Only the objects of classes that a model knows, under its names: the keys of `known`."""
+    renamed = {theirs: own for own, theirs in reversed(known.items())}
+    is_known = [name in renamed for name in dataset.names]
+    return replace(
+        dataset,
+        categories=[replace(c, name=renamed.get(c.name, c.name)) for c in dataset.categories],
+        samples=[
+            replace(s, instances=[item for item in s.instances if is_known[item.category]])
+            for s in dataset.samples
+        ],
+    )

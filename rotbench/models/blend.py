@@ -12,6 +12,7 @@ from torch import Tensor, nn
 # Of the view's own map, the mean that favours upright views, and the maximum.
 PRETRAINED_SHARES = (1.0, 0.3, 0.0)
 NEW_HEAD_SHARES = (1.0, 0.5, 0.5)
+MAXIMUM_SHARES = (0.0, 0.0, 1.0)
 
 
 class Blend(nn.Module):

@@ -108,7 +108,8 @@ class Loop:
         if not (self.validate and is_leader()):
             return {}
         scores = self.validate()
-        if not self.keeps_best or scores["mAP"] >= state.kept_map:
+        # With no object to score the figure is NaN, and the latest weights are kept.
+        if not (self.keeps_best and scores["mAP"] < state.kept_map):
             state.kept_epoch, state.kept_map = epoch, scores["mAP"]
             state.best_weights = (
                 snapshot(self.stepper.network.state_dict()) if self.keeps_best else {}

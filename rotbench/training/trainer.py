@@ -22,7 +22,7 @@ from rotbench.methods import make_method
 from rotbench.methods.feature_pooling import offsets_of, trained_offsets
 from rotbench.methods.pooled_view import OWN_VIEW, PooledView
 from rotbench.methods.tta import Tta
-from rotbench.models.blend import NEW_HEAD_SHARES, PRETRAINED_SHARES
+from rotbench.models.blend import MAXIMUM_SHARES, NEW_HEAD_SHARES, PRETRAINED_SHARES
 from rotbench.models.description import WEIGHTS, read_photo_marks
 from rotbench.models.scaling import Moments, moments
 from rotbench.models.split import SplitDetector
@@ -86,9 +86,9 @@ class Trainer:
     def prepare(self, arms: Sequence[Arm]) -> None:
         """Say what was chosen and how long it will take, and cache every feature it will need."""
         log.info(self._choices(arms))
-        stepper, vector = self._stepper(self.first), self._uprightness
+        stepper, score = self._stepper(self.first), self._uprightness
         missing = stepper.inputs.missing(self._all_examples(arms)) if self.cache else []
-        needs_fit = any(self._view(arm).blend for arm in arms) and not vector.recall()
+        needs_fit = not score.recall() and any(self._view(arm).blend for arm in arms)
         example = self._epoch(arms[-1], 0)[0]
         if stepper.trains_backbone:
             example = replace(example, view=replace(example.view, blend=None))
@@ -96,7 +96,7 @@ class Trainer:
             stepper,
             example,
             missing,
-            extra_passes=vector.passes if needs_fit else 0,
+            extra_passes=score.passes if needs_fit else 0,
             images=len(arms) * self.schedule.epochs * self.images,
             cached=self._affordable_angles(arms, self._usual_canvas()) > 0,
         )
@@ -104,7 +104,7 @@ class Trainer:
             log.info("Training will take about %s.", duration(seconds))
         self.first.network.zero_grad()
         if needs_fit:
-            vector.fit()
+            score.fit()
         if missing:
             stepper.inputs.fill(missing)
         barrier()
@@ -114,13 +114,14 @@ class Trainer:
         detector, view = self.start.detector(arm.seed), self._view(arm)
         is_new = self.start.novelty is Novelty.HEAD
         known = PooledView(0.0, trained_offsets(detector), detector.blend and self._blend)
-        # A blend starts near the view's own features, which a head that never pooled knows.
-        is_suited = view == known or (view.blend is not None and known.offsets == OWN_VIEW)
+        # A new blend starts at what the head knows: the view's own maps, or their maximum.
+        shares = PRETRAINED_SHARES if known.offsets == OWN_VIEW else MAXIMUM_SHARES
+        is_suited = view == known or bool(view.blend and known.offsets in (OWN_VIEW, view.offsets))
         expected = None if is_new or is_suited else self._moments(detector, arm, known)
         if not view.blend:
             detector.remove_blend()
         elif not detector.blend:
-            blend = detector.add_blend(NEW_HEAD_SHARES if is_new else PRETRAINED_SHARES)
+            blend = detector.add_blend(NEW_HEAD_SHARES if is_new else shares)
             blend.uprightness.copy_(self._blend.uprightness)
         if is_new or expected:
             for level, actual in enumerate(self._moments(detector, arm, view)):
