@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from rotbench.errors import RotbenchError
+from rotbench.errors import RotbenchError, some
 from rotbench.geometry import Rotation, Size, clip_boxes, nms
 
 MAX_DETECTIONS = 100
@@ -96,6 +97,47 @@ class Detections:
                 joined[name] = np.concatenate(columns)
         return cls(**joined)
 
+    @classmethod
+    def from_supervision(cls, found: Any, classes: Sequence[str] | None = None) -> Self:
+        """From a `supervision.Detections`, with its oriented boxes. Masks and tracks are left.
+
+        Names come from its `data["class_name"]`, or else from `class_id` by `class_names_of`.
+        """
+        if not len(found.xyxy):
+            return cls()
+        if found.confidence is None:
+            raise RotbenchError("supervision's Detections: expected a confidence for each box")
+        names = found.data.get("class_name")
+        if names is None and found.class_id is None:
+            raise RotbenchError("supervision's Detections: expected class_id or class_name")
+        if names is None:
+            names = class_names_of(found.class_id, classes)
+        return cls(
+            found.xyxy, found.confidence, names, found.data.get("angle"), found.data.get("xyxyxyxy")
+        )
+
+    def to_supervision(self, classes: Sequence[str] | None = None) -> Any:
+        """As a `supervision.Detections`, which needs that package.
+
+        `class_id` is each name's place in `classes`. Pass the detector's, so that ids are the same
+        in every image; without them it is the place among this image's sorted names.
+        """
+        try:
+            supervision = import_module("supervision")
+        except ImportError as error:
+            raise RotbenchError(f"to_supervision: {error}; pip install supervision") from None
+        names = self.class_names.tolist()
+        order = sorted(set(names)) if classes is None else list(classes)
+        if unknown := sorted(set(names).difference(order)):
+            raise RotbenchError(f"to_supervision: classes lacks {some(unknown)}")
+        data = {"class_name": self.class_names, "angle": self.angles, "xyxyxyxy": self.corners}
+        return supervision.Detections(
+            xyxy=self.xyxy.astype(np.float32),
+            confidence=self.scores.astype(np.float32),
+            class_id=np.array([order.index(name) for name in names], int),
+            data={key: column.copy() for key, column in data.items() if column is not None},
+        )
+
     def replaced(self, **columns: Any) -> Self:
         """The same detections with other values in these columns."""
         return type(self)(**vars(self) | columns)
@@ -122,6 +164,19 @@ class Detections:
     def suppressed(self, iou: float) -> Self:
         """What class-wise non-maximum suppression of `xyxy` leaves, best first."""
         return self[nms(self.xyxy, self.scores, self.class_names, iou)]
+
+
+def class_names_of(labels: Any, classes: Sequence[str] | None) -> np.ndarray:
+    """The (N,) names of (N,) indices into `classes`. Without `classes`, a name is its number."""
+    labels = np.asarray(labels).astype(int)
+    if not classes:
+        return labels.astype(str)
+    if len(outside := labels[(labels < 0) | (labels >= len(classes))]):
+        raise RotbenchError(
+            f"the model gave the label {outside[0]}, but has {len(classes)} class names, "
+            f"which count from 0"
+        )
+    return np.array(classes)[labels]
 
 
 def _column(name: str, values: Any, count: int | None) -> np.ndarray:

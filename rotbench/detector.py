@@ -68,9 +68,12 @@ class Detector(ABC):
         """By how much to resize an image of `size` for the best accuracy."""
         if self.input_size is None:
             return 1.0
-        # Well over the input's size, so that each tightly cut view is shrunk to just fill it.
         fit = _fit(size, self.input_size)
-        return min(max(1.0, 1.5 * fit), 3 * fit)
+        if fit > 1:
+            # Well over the input's size, so that each tightly cut view is shrunk to just fill it.
+            return 1.5 * fit
+        # Each view is shrunk once, from the image's own pixels unless those are very many.
+        return min(1.0, 3 * fit)
 
     def scale_at_any_angle(self, size: Size) -> float:
         """The one scale at which every turn of an image of `size` reaches the model unchanged."""
@@ -99,13 +102,21 @@ def detect_padded(
 ) -> Detections:
     """Run `detect` on the image padded below and to the right, to exactly `input_size`.
 
-    An image that does not fit is shrunk first. The result is in the image's own pixels.
+    An image that does not fit is shrunk first. The result is in the image's own pixels, without
+    what was found in the padding alone.
     """
     size = size_of(image)
     width, height = scaled_size(size, min(1.0, _fit(size, input_size)))
     padded = np.full((input_size[1], input_size[0], 3), fill, np.uint8)
     padded[:height, :width] = resize(image, (width, height))
-    return detect(padded).rescaled((width, height), size)
+    found = detect(padded)
+    is_on_image = (found.xyxy[:, :2] < (width, height)).all(axis=1)
+    return found[is_on_image].rescaled((width, height), size)
+
+
+def rounded_up(size: Size, stride: int) -> Size:
+    """The least size that holds `size` and whose sides are multiples of `stride`."""
+    return -(-size[0] // stride) * stride, -(-size[1] // stride) * stride
 
 
 def _fit(size: Size, within: Size) -> float:

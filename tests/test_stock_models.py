@@ -1,6 +1,7 @@
 """One view through rotbench's split and fast path is the stock model's own output."""
 
 import pickle
+from argparse import Namespace
 from urllib.error import URLError
 
 import pytest
@@ -12,6 +13,7 @@ from torchvision.ops import MultiScaleRoIAlign
 
 from rotbench import Detections, RotbenchError, load_detector, robust
 from rotbench.detector import TrainingRecord
+from rotbench.models.devices import hash_weights
 from rotbench.models.fast.bilinear import RoiAlign
 from rotbench.models.fast.fusion import FusedConv
 from rotbench.models.saved import save_network
@@ -112,14 +114,16 @@ def test_missing_hub_weights_are_an_error(tmp_path):
         load_detector(tmp_path)
 
 
+def assert_same_weights(detector, model):
+    """Their fingerprints differ, as those cover the image size too."""
+    assert hash_weights(detector.network) == hash_weights(load_detector(model).network)
+
+
 def test_a_weights_file_is_loaded_and_pickled_code_is_not(tmp_path):
     name = "fasterrcnn_mobilenet_v3_large_320_fpn"
     model = stock_torchvision(name)
     torch.save(model.state_dict(), tmp_path / "good.pth")
-    assert (
-        load_detector(name, weights=tmp_path / "good.pth").fingerprint
-        == load_detector(model).fingerprint
-    )
+    assert_same_weights(load_detector(name, weights=tmp_path / "good.pth"), model)
     with pytest.raises(RotbenchError, match="not the weights of fcos"):
         load_detector("fcos_resnet50_fpn", weights=tmp_path / "good.pth")
 
@@ -131,6 +135,16 @@ def test_a_weights_file_is_loaded_and_pickled_code_is_not(tmp_path):
     with pytest.raises(RotbenchError, match="never run"):
         load_detector(name, weights=tmp_path / "code.pth")
     assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("name", ["fasterrcnn_mobilenet_v3_large_fpn", "maskrcnn_resnet50_fpn"])
+def test_a_checkpoint_of_the_reference_scripts(name, tmp_path):
+    model, allowed = stock_torchvision(name), set(torch.serialization.get_safe_globals())
+    state = torch.nn.DataParallel(model).state_dict()
+    torch.save({"model": state, "args": Namespace(lr=0.02), "epoch": 3}, tmp_path / "last.pth")
+    loaded = load_detector(name, weights=tmp_path / "last.pth")
+    assert_same_weights(loaded, model)
+    assert set(torch.serialization.get_safe_globals()) == allowed
 
 
 def test_a_failed_download_names_the_way_round(monkeypatch):

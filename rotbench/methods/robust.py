@@ -71,13 +71,15 @@ def robust(model: Any, method: Any = None, **options: Any) -> RobustDetector:
 
     `model` is whatever `load_detector` takes, and `method` a name or a `Method`. The options are
     the fields of `MethodSettings`: `size`, `device`, `precision`, `weights`, `max_detections`,
-    `tta_boxes` and `probe`.
+    `tta_boxes`, `probe` and `processor`.
     """
     return make_robust(model, method, MethodSettings.of("robust", **options))
 
 
 def make_robust(model: Any, method: Any, settings: MethodSettings) -> RobustDetector:
-    detector = load_detector(model, weights=settings.weights, device=settings.device)
+    detector = load_detector(
+        model, weights=settings.weights, device=settings.device, processor=settings.processor
+    )
     detector = detector.configured(settings.max_detections, settings.precision)
     if method is None:
         method = detector.training.method if detector.training else "steer"

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -24,3 +25,5 @@ class MethodSettings(ModelSettings):
         click.Choice(["float32", "bfloat16", "float16"]),
         "The backbone's. The shorter types are faster, and move the scores a little.",
     )
+    processor: Any = setting(None)
+    """A transformers image processor, in place of the one that was saved with the model."""

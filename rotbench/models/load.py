@@ -8,7 +8,7 @@ from typing import Any
 
 from rotbench.detector import Detector
 from rotbench.errors import RotbenchError
-from rotbench.models.runtimes import RUNTIMES, LoadOptions, Runtime
+from rotbench.models.runtimes import PICKLED, RUNTIMES, LoadOptions, Runtime
 
 
 def is_new_head(model: Any) -> bool:
@@ -17,25 +17,41 @@ def is_new_head(model: Any) -> bool:
 
 
 def load_detector(
-    model: Any, *, weights: Path | str | None = None, device: str | None = None
+    model: Any,
+    *,
+    weights: Path | str | None = None,
+    device: str | None = None,
+    processor: Any = None,
 ) -> Detector:
     """A `Detector` from whatever `--model` takes, from a loaded model, or from a function.
 
-    A torchvision or transformers network is copied, so the caller's own stays as it was. Without
-    `device`, the copy stays on its device.
+    A loaded network is copied, so the caller's own stays as it was. Without `device`, the copy
+    stays on its device. `processor` is a transformers image processor, or a dict of its settings,
+    in place of the one that was saved with the model.
     """
     model = os.fspath(model) if isinstance(model, os.PathLike) else model
     [weights] = weights_of([model], Path(weights) if weights else None)
+    runtime = _runtime_of(model)
+    if processor is not None and runtime and not runtime.takes_processor:
+        raise RotbenchError("processor: it is for a transformers model, or an ONNX export of one")
     if isinstance(model, Detector):
         return model
     if is_new_head(model) or (isinstance(model, str) and model == "acf"):
         raise RotbenchError(
             f"{model} has no weights yet: run `rotbench train SOURCE --model {model} --out DIR`"
         )
-    if not (runtime := _runtime_of(model)):
+    if not runtime and isinstance(model, str) and model.lower().endswith(PICKLED):
+        raise RotbenchError(
+            f"{model}: {'' if Path(model).is_file() else 'no such file; and '}"
+            f"rotbench never unpickles a model, as that can run code. Export it "
+            f"(`yolo export model={model} format=onnx dynamic=True`) and pass the .onnx file, "
+            f"or load it in a module of your own and pass py:MODULE:NAME. "
+            f"A torchvision state dict goes in --weights"
+        )
+    if not runtime:
         kinds = "; ".join(runtime.usage for runtime in RUNTIMES)
         raise RotbenchError(f"--model {model!s:.200}: expected one of these: {kinds}")
-    return runtime.load(model, LoadOptions(weights, device))
+    return runtime.load(model, LoadOptions(weights, device, processor))
 
 
 def weights_of(models: Sequence[Any], weights: Path | None) -> list[Path | None]:

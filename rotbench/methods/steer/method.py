@@ -13,7 +13,7 @@ from rotbench.methods.steer.planning import (
     Constants,
     ViewPlan,
     choose_views,
-    combine,
+    detect_planned,
     views_for_known_roll,
 )
 from rotbench.methods.steer.probe import SHIPPED, Probe
@@ -42,8 +42,7 @@ class Steer(Method):
 
     def run(self, views: Views) -> Result:
         plan = self._choose(views)
-        found = combine(plan, lambda turn: views.detect_at(turn, self.boxes), self.constants)
-        return Result(found, plan.angle)
+        return Result(detect_planned(plan, views, self.boxes, self.constants), plan.angle)
 
     def _choose(self, views: Views) -> ViewPlan:
         if views.known_angle is not None:

@@ -1,16 +1,17 @@
 """Any function from an RGB array to `Detections`, and `py:MODULE:NAME`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from copy import copy
 from typing import Any
 
 import numpy as np
 
-from rotbench.detections import Detections
+from rotbench.detections import Detections, class_names_of
 from rotbench.detector import Detector, detect_padded
 from rotbench.errors import RotbenchError
 from rotbench.models.load import load_detector
 from rotbench.models.runtimes import LoadOptions
+from rotbench.models.runtimes.decoding import names_in_order
 from rotbench.system.imports import import_users
 
 
@@ -20,8 +21,9 @@ class CallableDetector(Detector):
     def __init__(self, function: Callable[[np.ndarray], Any]) -> None:
         self.function = function
         self.name = getattr(function, "__name__", type(function).__name__)
-        if classes := getattr(function, "classes", None):
-            self.classes = tuple(classes)
+        classes = getattr(function, "classes", None)
+        self.labels = [] if classes is None else names_in_order(classes)
+        self.classes = tuple(filter(None, self.labels)) or None
         match getattr(function, "input_size", None):
             case None:
                 pass
@@ -40,12 +42,32 @@ class CallableDetector(Detector):
 
     def _call(self, image: np.ndarray) -> Detections:
         found = self.function(image)
-        if not isinstance(found, Detections):
-            raise RotbenchError(
-                f"{self.name}: expected it to return rotbench.Detections, "
-                f"got {type(found).__name__}"
-            )
-        return found
+        if isinstance(found, Detections):
+            return found
+        # torchvision's models give a list, with a dict for each image.
+        first = found[0] if isinstance(found, list) and len(found) == 1 else found
+        if isinstance(first, Mapping):
+            return self._from_dict(first)
+        if all(hasattr(found, column) for column in ("xyxy", "confidence", "class_id")):
+            return Detections.from_supervision(found, self.labels)
+        raise RotbenchError(
+            f"{self.name}: expected it to return rotbench.Detections, supervision's, "
+            f"or torchvision's dict, got {type(found).__name__}"
+        )
+
+    def _from_dict(self, found: Mapping[str, Any]) -> Detections:
+        if not {"boxes", "scores", "labels"} <= found.keys():
+            raise RotbenchError(f"{self.name}: expected a dict of boxes, scores and labels")
+        boxes, scores, labels = (_array(found[key]) for key in ("boxes", "scores", "labels"))
+        is_named = labels.dtype.kind in "UO"
+        return Detections(
+            boxes, scores, labels if is_named else class_names_of(labels, self.labels)
+        )
+
+
+def _array(values: Any) -> np.ndarray:
+    """A tensor may be on a GPU, need a gradient, or have a type that numpy lacks."""
+    return np.asarray(values.detach().cpu().double() if hasattr(values, "detach") else values)
 
 
 def load(function: Callable[[np.ndarray], Any], options: LoadOptions) -> Detector:
@@ -53,6 +75,7 @@ def load(function: Callable[[np.ndarray], Any], options: LoadOptions) -> Detecto
 
 
 def load_named(spec: str, options: LoadOptions) -> Detector:
-    detector = copy(load_detector(import_users(spec), device=options.device))
+    model = import_users(spec)
+    detector = copy(load_detector(model, device=options.device, processor=options.processor))
     detector.name = spec
     return detector

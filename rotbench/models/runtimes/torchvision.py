@@ -1,6 +1,8 @@
-"""torchvision's Faster R-CNN, RetinaNet and FCOS families."""
+"""torchvision's Faster R-CNN, RetinaNet and FCOS families, and the boxes of its other R-CNNs."""
 
 import pickle
+import re
+from argparse import Namespace
 from copy import deepcopy
 from pathlib import Path
 from typing import Any
@@ -10,7 +12,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 from torchvision import models
-from torchvision.models.detection import FCOS, FasterRCNN, RetinaNet
+from torchvision.models.detection import FCOS, FasterRCNN, KeypointRCNN, RetinaNet
 
 from rotbench.errors import RotbenchError, first_line
 from rotbench.models.heads.stock import StockDenseHead, StockRcnnHead
@@ -18,15 +20,20 @@ from rotbench.models.runtimes import LoadOptions
 from rotbench.models.split import Backbone, Preprocessing, SplitDetector
 
 _COCO_SLOTS = models.detection.FCOS_ResNet50_FPN_Weights.COCO_V1.meta["categories"]
-# These two sets of COCO weights were trained with no epsilon in their frozen BatchNorm.
-_TRAINED_WITHOUT_EPSILON = ("fasterrcnn_resnet50_fpn", "retinanet_resnet50_fpn")
+# These sets of COCO weights were trained with no epsilon in their frozen BatchNorm.
+_TRAINED_WITHOUT_EPSILON = (
+    "fasterrcnn_resnet50_fpn",
+    "retinanet_resnet50_fpn",
+    "maskrcnn_resnet50_fpn",
+    "keypointrcnn_resnet50_fpn",
+)
+_OTHER_BRANCHES = ("roi_heads.mask_", "roi_heads.keypoint_")
 
 
 def load(name: str, options: LoadOptions) -> SplitDetector:
     weights = options.weights
     if name not in models.list_models(models.detection):
         known = [name for name in models.list_models(models.detection) if "_fpn" in name]
-        known = [name for name in known if name.startswith(("fasterrcnn", "retinanet", "fcos"))]
         raise RotbenchError(f"--model: expected one of {', '.join(known)}, got {name!r}")
     official = models.get_model_weights(name)["DEFAULT"]
     state = _read_weights(weights) if weights else _download(name, official)
@@ -34,14 +41,16 @@ def load(name: str, options: LoadOptions) -> SplitDetector:
     epsilon = 0.0 if is_official and name in _TRAINED_WITHOUT_EPSILON else 1e-5
     try:
         model = _construct(name, _slots_in(state, name), epsilon)
-        model.load_state_dict(state)
+        model.load_state_dict(
+            {key: value for key, value in state.items() if not key.startswith(_OTHER_BRANCHES)}
+        )
     except (KeyError, RuntimeError):
         raise RotbenchError(f"{weights}: these are not the weights of {name}") from None
     return wrap(model, name, epsilon).to(options.device)
 
 
 def load_object(model: Any, options: LoadOptions) -> SplitDetector:
-    return wrap(deepcopy(model)).to(options.device or str(next(model.parameters()).device))
+    return wrap(deepcopy(model).float()).to(options.device or str(next(model.parameters()).device))
 
 
 def _download(name: str, official: Any) -> dict[str, Tensor]:
@@ -58,9 +67,12 @@ def _read_weights(path: Path) -> dict[str, Tensor]:
     try:
         if path.suffix == ".safetensors":
             return load_file(path)
-        state = torch.load(path, map_location="cpu", weights_only=True)
+        # The reference scripts keep their options in a Namespace, which holds only data.
+        allowed = {Namespace}.difference(torch.serialization.get_safe_globals())
+        with torch.serialization.safe_globals(list(allowed)):
+            state = torch.load(path, map_location="cpu", weights_only=True)
         state = state.get("model", state.get("state_dict", state))
-        return {key.removeprefix("module."): value for key, value in state.items()}
+        return {_unwrapped(key): value for key, value in state.items()}
     except (pickle.UnpicklingError, SafetensorError, RuntimeError, EOFError, AttributeError):
         raise RotbenchError(
             f"{path}: not a file of plain tensors (pickled code is never run); "
@@ -68,8 +80,13 @@ def _read_weights(path: Path) -> dict[str, Tensor]:
         ) from None
 
 
+def _unwrapped(key: str) -> str:
+    """Without what `DataParallel` and `torch.compile` put before a weight's name."""
+    return re.sub(r"^(module\.|_orig_mod\.)+", "", key)
+
+
 def _slots_in(state: dict[str, Tensor], name: str) -> int:
-    if name.startswith("fasterrcnn"):
+    if "rcnn" in name:
         return len(state["roi_heads.box_predictor.cls_score.bias"])
     anchors = len(state["head.regression_head.bbox_reg.bias"]) // 4
     return len(state["head.classification_head.cls_logits.bias"]) // anchors
@@ -80,13 +97,21 @@ def _construct(name: str, slots: int, epsilon: float) -> Any:
     for module in model.backbone.modules():
         if isinstance(module, nn.BatchNorm2d):
             module.eps = epsilon
+    return _boxes_only(model)
+
+
+def _boxes_only(model: Any) -> Any:
+    """Masks and keypoints are never scored, so they are not computed."""
+    for name, _ in list(model.named_modules()):
+        if name.startswith(_OTHER_BRANCHES) and name.count(".") == 1:
+            setattr(model.roi_heads, name.partition(".")[2], None)
     return model
 
 
 def build(architecture: dict[str, Any], labels: list[str], steps: Preprocessing) -> SplitDetector:
     """The architecture with random weights."""
     name, epsilon = architecture["name"], architecture["epsilon"]
-    slots = len(labels) + name.startswith("fasterrcnn")
+    slots = len(labels) + ("rcnn" in name)
     return wrap(_construct(name, slots, epsilon), name, epsilon, labels, steps)
 
 
@@ -108,10 +133,12 @@ def wrap(
     )
     backbone = Backbone(model.backbone.body, steps)
     kind = StockRcnnHead if isinstance(model, FasterRCNN) else StockDenseHead
-    head = kind(model, model.backbone.fpn, backbone.levels)
+    head = kind(_boxes_only(model), model.backbone.fpn, backbone.levels)
     if labels is None:
         slots = head.class_count + isinstance(model, FasterRCNN)
         names = _COCO_SLOTS if slots == len(_COCO_SLOTS) else list(map(str, range(slots)))
+        if isinstance(model, KeypointRCNN) and slots == 2:
+            names = ["", "person"]
         labels = ["" if name in ("N/A", "__background__") else name for name in names]
         labels = labels[-head.class_count :]
     architecture = {"source": "torchvision", "name": name, "epsilon": epsilon}

@@ -1,5 +1,6 @@
 """Hugging Face detectors: the DETRs split for pooling, and any other as a black box."""
 
+import logging
 from copy import deepcopy
 from pathlib import Path
 from typing import Any, Self
@@ -9,67 +10,117 @@ import torch
 from transformers import AutoConfig, AutoImageProcessor, AutoModelForObjectDetection
 
 from rotbench.detections import Detections
-from rotbench.detector import Detector
+from rotbench.detector import Detector, detect_padded, rounded_up
 from rotbench.errors import RotbenchError, first_line
-from rotbench.models.devices import choose_device, hash_weights
+from rotbench.geometry import Size
+from rotbench.geometry.rotation import size_of
+from rotbench.models.devices import choose_device, hash_weights, make_fork_safe
 from rotbench.models.heads.detr import DetrHead
 from rotbench.models.hub import load_pretrained
-from rotbench.models.runtimes import LoadOptions
+from rotbench.models.runtimes import LoadOptions, decoding
+from rotbench.models.runtimes.processors import Processing
 from rotbench.models.split import Backbone, Preprocessing, SplitDetector
+from rotbench.system.files import fingerprint
+
+log = logging.getLogger(__name__)
 
 _SPLITTABLE = ("detr", "deformable_detr")
+# The models that are known to take any size, if its sides are multiples of this.
+_STRIDES = {
+    **dict.fromkeys(["conditional_detr", "dab-detr", "table-transformer"], 1),
+    **dict.fromkeys(["rt_detr", "rt_detr_v2", "d_fine"], 32),
+}
 
 
 class BlackBox(Detector):
-    """A model that runs whole, behind its own processor."""
+    """A model that runs whole. Its processor sets the scale and the colours, and never resizes."""
 
-    def __init__(self, name: str, model: Any, processor: Any) -> None:
-        self.name, self.model, self.processor = name, model.eval(), processor
-        self.labels = _labels(model.config)
-        self.classes, self.fingerprint = tuple(filter(None, self.labels)), hash_weights(model)
+    def __init__(self, name: str, model: Any, processing: Processing) -> None:
+        self.name, self.model, self.processing = name, model.eval(), processing
+        config = model.config
+        is_yolos = config.model_type == "yolos"
+        self.stride = config.patch_size if is_yolos else _STRIDES.get(config.model_type)
+        if not self.stride:
+            self.input_size = processing.stretches_to or (processing.long_side,) * 2
+        elif getattr(config, "anchor_image_size", None):
+            # It only says for which size the anchors are worked out in advance.
+            config.anchor_image_size = None
+        self.least_cells = getattr(config, "num_queries", 0) if self.stride == 32 else 0
+        self.has_background = config.model_type in decoding.SOFTMAX_TYPES
+        self.labels = _labels(model)
+        self.classes = tuple(filter(None, self.labels))
+        self.fingerprint = fingerprint(hash_weights(model), self.labels, processing)
 
     def to(self, device: str | None) -> Self:
         self.device = str(self.model.to(choose_device(device)).device)
         return self
 
-    @torch.no_grad()
+    def scale(self, size: Size) -> float:
+        return super().scale(size) if self.input_size else self.processing.scale(size)
+
     def detect(self, image: np.ndarray) -> Detections:
-        inputs = self.processor(
-            images=image.copy(), return_tensors="pt", input_data_format="channels_last"
+        size = self.input_size or decoding.with_cells(
+            rounded_up(size_of(image), self.stride or 1), self.least_cells
         )
-        outputs = self.model(**inputs.to(self.model.device))
-        [result] = self.processor.post_process_object_detection(
-            outputs, threshold=0.0, target_sizes=[image.shape[:2]]
+        return detect_padded(self._detect_exactly, image, size)
+
+    @torch.no_grad()
+    def _detect_exactly(self, image: np.ndarray) -> Detections:
+        make_fork_safe()
+        pixels = torch.from_numpy(self.processing.batch(image)).to(self.model.device)
+        outputs = self.model(pixel_values=pixels)
+        if not hasattr(outputs, "pred_boxes"):
+            raise RotbenchError(f"{self.name}: gives no logits and boxes; wrap it in a function")
+        logits, boxes = (
+            one[0].cpu().double().numpy() for one in (outputs.logits, outputs.pred_boxes)
         )
-        names = np.array(self.labels)[result["labels"].tolist()]
-        found = Detections(result["boxes"].cpu().numpy(), result["scores"].cpu().numpy(), names)
-        return found[names != ""]
+        decoding.check_finite(self.name, logits, boxes)
+        return decoding.from_queries(
+            logits, boxes, size_of(image), self.labels, self.has_background, self.max_detections
+        )
+
+
+class _Unscaled(SplitDetector):
+    """Behind a processor that does not resize."""
+
+    def scale(self, size: Size) -> float:
+        return 1.0
 
 
 def load(name: str, options: LoadOptions) -> Detector:
-    return wrap(load_pretrained(AutoModelForObjectDetection, name)).to(options.device)
+    model = load_pretrained(AutoModelForObjectDetection, name)
+    return wrap(model, options.processor).to(options.device)
 
 
 def load_object(model: Any, options: LoadOptions) -> Detector:
-    return wrap(deepcopy(model)).to(options.device or str(model.device))
+    if not any(kind.__name__.endswith("ForObjectDetection") for kind in type(model).__mro__):
+        raise RotbenchError(f"expected a model for object detection, got {type(model).__name__}")
+    return wrap(deepcopy(model), options.processor).to(options.device or str(model.device))
 
 
-def wrap(model: Any) -> SplitDetector | BlackBox:
-    source = model.config.name_or_path
-    name = Path(source).resolve().name if source and Path(source).is_dir() else source
-    is_splittable = model.config.model_type in _SPLITTABLE
-    if is_splittable and not source:
-        return _split(model.config.model_type, model, Preprocessing(multiple=1))
+def wrap(model: Any, processor: Any = None) -> SplitDetector | BlackBox:
+    source, model_type = model.config.name_or_path, model.config.model_type
+    name = Path(source).resolve().name if source and Path(source).is_dir() else source or model_type
+    processing = Processing.of(processor or _saved_processor(name, source), model_type)
+    if model_type not in _SPLITTABLE:
+        return BlackBox(name, model.float(), processing)
+    sides = processing.short_side, processing.long_side
+    steps = Preprocessing(list(processing.mean), list(processing.std), *sides, multiple=1)
+    return _split(name, model.float(), steps, SplitDetector if processing.resizes else _Unscaled)
+
+
+def _saved_processor(name: str, source: str) -> Any:
+    """The one that was saved with the model, or no settings if there is none."""
+    if not source or (Path(source).is_dir() and not any(Path(source).glob("*processor*.json"))):
+        log.info("%s has no processor, so it gets its architecture's usual one.", name)
+        return {}
     try:
-        processor = AutoImageProcessor.from_pretrained(source, trust_remote_code=False)
+        return AutoImageProcessor.from_pretrained(source, trust_remote_code=False)
     except (OSError, ValueError) as error:
-        raise RotbenchError(f"{name}: cannot load its processor: {first_line(error)}") from error
-    if not is_splittable:
-        return BlackBox(name, model, processor)
-    sides = {key: value for key, value in dict(processor.size).items() if value}
-    short, long = sides.get("shortest_edge", min(sides.values())), max(sides.values())
-    mean, std = list(processor.image_mean), list(processor.image_std)
-    return _split(name, model, Preprocessing(mean, std, short, long, multiple=1))
+        raise RotbenchError(
+            f"{name}: cannot load its processor ({first_line(error)}); "
+            f"pass one to load_detector as processor="
+        ) from error
 
 
 def build(architecture: dict[str, Any], labels: list[str], steps: Preprocessing) -> SplitDetector:
@@ -80,12 +131,19 @@ def build(architecture: dict[str, Any], labels: list[str], steps: Preprocessing)
     return _split(config.model_type, model, steps)
 
 
-def _labels(config: Any) -> list[str]:
-    names = [config.id2label.get(index, "") for index in range(config.num_labels)]
-    return ["" if name == "N/A" else name for name in names]
+def _labels(model: Any) -> list[str]:
+    """A name for each output. `num_labels` is too few where `id2label` has gaps."""
+    count = model.config.num_labels
+    for name, layer in model.named_modules():
+        is_classifier = any(word in name for word in ("class_embed", "class_labels_classifier"))
+        if is_classifier and isinstance(layer, torch.nn.Linear):
+            count = layer.out_features - (model.config.model_type in decoding.SOFTMAX_TYPES)
+    return decoding.names_in_order(model.config.id2label, count)[:count]
 
 
-def _split(name: str, model: Any, steps: Preprocessing) -> SplitDetector:
+def _split(
+    name: str, model: Any, steps: Preprocessing, kind: type[SplitDetector] = SplitDetector
+) -> SplitDetector:
     network = model.model.backbone.model
     backbone = Backbone(
         network,
@@ -99,4 +157,4 @@ def _split(name: str, model: Any, steps: Preprocessing) -> SplitDetector:
         settings.pop(key, None)
     architecture = {"source": "transformers", "config": settings}
     head = DetrHead(model, steps.multiple)
-    return SplitDetector(name, backbone, head, _labels(model.config), architecture)
+    return kind(name, backbone, head, _labels(model), architecture)
