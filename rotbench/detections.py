@@ -149,6 +149,9 @@ class Detections:
             return self.replaced(xyxy=rotation.boxes(self.xyxy, boxes), angles=angles)
         corners = rotation.points(self.corners)
         xyxy = np.concatenate([corners.min(axis=1), corners.max(axis=1)], axis=1)
+        if rotation.angle % 90 == 0:
+            # The detector's own upright boxes may be tighter than their corners.
+            xyxy = rotation.boxes(self.xyxy)
         return self.replaced(xyxy=xyxy, angles=angles, corners=corners)
 
     def rescaled(self, old: Size, new: Size) -> Self:

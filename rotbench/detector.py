@@ -44,6 +44,8 @@ class Detector(ABC):
     """Equal only for detectors that give equal results. Without one, no result is reused."""
     input_size: Size | None = None
     """The width and height that every view must fit within, if its input is fixed."""
+    antialias = True
+    """Whether the preprocessing that it was trained with antialiases as it shrinks an image."""
     device: str | None = None
     max_detections = MAX_DETECTIONS
     backbone: Any = None
@@ -94,24 +96,33 @@ class Detector(ABC):
         check_rgb(image)
         size = size_of(image)
         scaled = scaled_size(size, self.scale(size))
-        return self.detect(resize(image, scaled)).rescaled(scaled, size)
+        return self.detect(resize(image, scaled, self.antialias)).rescaled(scaled, size)
 
 
 def detect_padded(
-    detect: Callable[[np.ndarray], Detections], image: np.ndarray, input_size: Size, fill: int = 0
+    detect: Callable[[np.ndarray], Detections],
+    image: np.ndarray,
+    input_size: Size,
+    fill: int = 0,
+    *,
+    margin: int = 0,
+    antialias: bool = True,
 ) -> Detections:
-    """Run `detect` on the image padded below and to the right, to exactly `input_size`.
+    """Run `detect` on the image padded to exactly `input_size`.
 
-    An image that does not fit is shrunk first. The result is in the image's own pixels, without
-    what was found in the padding alone.
+    An image that does not fit is shrunk first. Up to `margin` pixels of the padding go above and
+    to the left. The result is in the image's own pixels, without what lay in the padding alone.
     """
     size = size_of(image)
-    width, height = scaled_size(size, min(1.0, _fit(size, input_size)))
+    width, height = inner = scaled_size(size, min(1.0, _fit(size, input_size)))
+    left, top = np.minimum(margin, np.subtract(input_size, inner) // 2).tolist()
     padded = np.full((input_size[1], input_size[0], 3), fill, np.uint8)
-    padded[:height, :width] = resize(image, (width, height))
+    padded[top : top + height, left : left + width] = resize(image, inner, antialias)
     found = detect(padded)
-    is_on_image = (found.xyxy[:, :2] < (width, height)).all(axis=1)
-    return found[is_on_image].rescaled((width, height), size)
+    corners = None if found.corners is None else found.corners - (left, top)
+    found = found.replaced(xyxy=found.xyxy - (left, top, left, top), corners=corners)
+    is_on_image = ((found.xyxy[:, :2] < inner) & (found.xyxy[:, 2:] >= 0)).all(axis=1)
+    return found[is_on_image].rescaled(inner, size)
 
 
 def rounded_up(size: Size, stride: int) -> Size:

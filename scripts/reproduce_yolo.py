@@ -4,14 +4,10 @@ import shutil
 from pathlib import Path
 
 import click
-import cv2
-import numpy as np
 from ultralytics import YOLO
 
 import rotbench
 from rotbench import cli
-from rotbench.geometry.rotation import size_of
-from rotbench.images import scaled_size
 
 SIZE = 128
 # The least multiple of the stride that holds every turn of an image whose long side is SIZE.
@@ -50,19 +46,6 @@ def export(work: Path) -> None:
         Path(path).replace(work / f"{name}.onnx")
 
 
-def as_validation(path: Path):
-    """The model behind the validator's own steps: no antialiasing, and a grey border all round."""
-    detector, border = rotbench.load_detector(path), 16
-
-    def detect(image: np.ndarray) -> rotbench.Detections:
-        size = scaled_size(size_of(image), SIZE / max(image.shape))
-        widths = [(border, border), (border, border), (0, 0)]
-        found = detector.detect(np.pad(cv2.resize(image, size), widths, constant_values=114))
-        return found.replaced(xyxy=found.xyxy - border).rescaled(size, size_of(image))
-
-    return detect
-
-
 @click.command(help=__doc__)
 @click.option("--data", type=Path, required=True, help="Holds inria.")
 @click.option("--work", type=Path, default="runs/reproduce-yolo")
@@ -79,7 +62,6 @@ def main(data: Path, work: Path) -> None:
         "dynamic": (work / "dynamic.onnx", None, ANGLES),
         f"static at {STATIC_SIZE}, --size {SIZE}": (work / "static.onnx", SIZE, ANGLES),
         f"static at {SIZE}": (work / "default.onnx", None, [0]),
-        "dynamic, as validation": (as_validation(work / "dynamic.onnx"), None, [0]),
     }
     for name, (model, size, angles) in rows.items():
         run = rotbench.evaluate(data / "inria", model, "vanilla", angles, size=size, out=False)

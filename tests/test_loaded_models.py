@@ -63,7 +63,7 @@ def test_at_its_processors_size_a_model_gives_its_stock_boxes(kind, options, siz
     [
         {"size": {"height": 64, "width": 96}},
         {"size": {"max_height": 96, "max_width": 96}},
-        {"size": {"max_height": 64, "max_width": 96}, "pad_size": {"height": 64, "width": 96}},
+        {"size": {"max_height": 64, "max_width": 96}, "pad_size": {"height": 160, "width": 128}},
         {"do_resize": False},
         {"do_resize": False, "do_normalize": False},
         {"do_resize": False, "do_rescale": False, "image_mean": [99] * 3, "image_std": [50] * 3},

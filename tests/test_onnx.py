@@ -20,7 +20,8 @@ BOX, MASKS = [10, 10, 30, 20], np.zeros((1, 3, 16, 16))
 LAYOUTS = {
     "before NMS": (cells([*CENTRED, 0, 0.75], [*NEARBY, 0, 0.5]), {}),
     "float16": (cells([*CENTRED, 0, 0.75]), {"kind": np.float16}),
-    "dynamic": (cells([*CENTRED, 0, 0.75]), {"shape": ANY_SIZE}),
+    # With room for it, the image lies half a stride in.
+    "dynamic": (cells([36, 31, 20, 10, 0, 0.75]), {"shape": ANY_SIZE}),
     "fixed batch": (cells([*CENTRED, 0, 0.75]), {"shape": (4, 3, 64, 64)}),
     "grey": (cells([*CENTRED, 0, 0.75]), {"shape": (1, 1, 64, 64)}),
     "after NMS": (table(300, [*BOX, 0.75, 1]), {}),
@@ -72,11 +73,14 @@ def test_oriented_boxes(has_nms, tmp_path):
 def test_its_own_size_is_the_default_scale(tmp_path):
     detector = load_detector(write_yolo(tmp_path / "a.onnx", ANY_SIZE))
     assert detector.input_size is None and detector.scale_at_any_angle((256, 100)) == 0.25
-    assert detector(texture(256, 100)).xyxy.tolist() == [[40, 40, 120, 80]]
+    # The box at BOX, less half a stride of border, at four times the scale.
+    assert detector(texture(256, 100)).xyxy.tolist() == [[0, 0, 56, 16]]
 
 
 def test_what_lies_in_the_padding_is_left_out(tmp_path):
-    assert not len(load_detector(write_yolo(tmp_path / "a.onnx")).detect(texture(64, 8)))
+    rows = [[32, y, 20, 10, 0.9, 0] for y in (6, 20, 40)]
+    detector = load_detector(write_onnx(tmp_path / "a.onnx", cells(*rows), names=NAMES))
+    assert detector.detect(texture(64, 8)).xyxy.tolist() == [[22, 0, 42, 8]]
 
 
 @pytest.mark.parametrize(
@@ -93,6 +97,12 @@ def test_detr_layouts(config, names, score, tmp_path):
     [found] = load_detector(write_detr(tmp_path / "onnx/model.onnx", mask=True))(IMAGE).best(1)
     assert (found.xyxy.tolist(), found.class_name) == ([8, 12, 24, 20], names)
     assert found.score == pytest.approx(score)
+
+
+@pytest.mark.parametrize(("classes", "mean"), [(2, 0.485), (3, 0)])
+def test_without_a_processor_a_detr_is_told_from_an_rt_detr(classes, mean, tmp_path):
+    path = write_detr(tmp_path / "model.onnx", names=dict(enumerate("abc"[:classes])))
+    assert load_detector(path).processing.mean[0] == mean
 
 
 def test_a_detr_takes_the_processor_beside_it(tmp_path):

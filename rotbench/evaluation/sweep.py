@@ -113,11 +113,12 @@ class Sweep:
             base = angle if self.staging.canvas == "crop" else normalise(angle % 90)
             size = self.staging.scaled_by(sample, self.staging.rotation(sample, angle))
             for number, row in enumerate(self.rows):
-                trials[base, row.scale(size)].append(_Trial(number, place, round(angle - base)))
+                resizing = row.scale(size), row.detector.antialias
+                trials[base, resizing].append(_Trial(number, place, round(angle - base)))
         pixels = sample.read()
-        for count, ((base, scale), served) in enumerate(trials.items(), 1):
+        for count, ((base, resizing), served) in enumerate(trials.items(), 1):
             turned = self.staging.rotation(sample, base).image(pixels)
-            yield _Resampling(ScaledImage(turned, scale), served, count == len(trials))
+            yield _Resampling(ScaledImage(turned, *resizing), served, count == len(trials))
 
     def _compute(self, resamplings: Iterable[_Resampling]) -> ImageResult:
         """The result of the image whose resamplings come next."""

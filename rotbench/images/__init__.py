@@ -171,8 +171,10 @@ def scaled_size(size: Size, scale: float) -> Size:
     return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
 
 
-def resize(image: np.ndarray, size: Size) -> np.ndarray:
-    """Bilinear with antialiasing, which is what detectors' own preprocessing does."""
+def resize(image: np.ndarray, size: Size, antialias: bool = True) -> np.ndarray:
+    """Bilinear. Most detectors' own preprocessing antialiases, as Pillow does."""
     if size_of(image) == size:
         return image
+    if not antialias:
+        return cv2.resize(image, size)
     return np.asarray(Image.fromarray(image).resize(size, Image.Resampling.BILINEAR))

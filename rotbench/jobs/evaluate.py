@@ -83,7 +83,9 @@ def _load_models(models: Any, settings: EvalSettings) -> list[tuple[Detector, An
         if settings.tune and is_new_head(model):
             entries.append((Untrained(model), methods))
         else:
-            detector = load_detector(model, weights=own_weights, device=settings.device)
+            detector = load_detector(
+                model, weights=own_weights, device=settings.device, processor=settings.processor
+            )
             entries.append((detector, methods))
     return entries
 

@@ -54,7 +54,8 @@ class RobustDetector(Detector):
             self.check_takes_angle()
             if not (isinstance(angle, Real) and math.isfinite(angle)):
                 raise RotbenchError(f"angle: expected a number of degrees, got {angle!r}")
-        cache = ViewCache(ScaledImage(image, scale or self.scale(size_of(image))))
+        scale = scale or self.scale(size_of(image))
+        cache = ViewCache(ScaledImage(image, scale, self.detector.antialias))
         views = Views(cache, self.detector, known_angle=angle)
         cache.detect(self.method.requests(views))
         return self.method.result(views)

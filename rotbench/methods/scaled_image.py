@@ -29,9 +29,9 @@ def content_outline(image: np.ndarray) -> np.ndarray:
 class ScaledImage:
     """An image at the detector's scale. Views 90 degrees apart are exact turns of each other."""
 
-    def __init__(self, image: np.ndarray, scale: float = 1.0) -> None:
+    def __init__(self, image: np.ndarray, scale: float = 1.0, antialias: bool = True) -> None:
         self.original_size = size_of(image)
-        self.pixels = resize(image, scaled_size(self.original_size, scale))
+        self.pixels = resize(image, scaled_size(self.original_size, scale), antialias)
         self.size = size_of(self.pixels)
         self._rotations: dict[float, Rotation] = {}
         self._last: tuple[float, np.ndarray] = 0.0, self.pixels

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from rotbench.detections import Detections
-from rotbench.detector import Detector
+from rotbench.detector import Detector, rounded_up
 from rotbench.errors import RotbenchError
 from rotbench.geometry import Size
 from rotbench.geometry.rotation import size_of
@@ -54,6 +54,12 @@ class Preprocessing:
     short_side: int = 800
     long_side: int = 1333
     multiple: int = 32
+    least_size: Sequence[int] = (0, 0)
+    """The width and height to which a smaller image is padded."""
+
+    def padded(self, size: Size) -> Size:
+        width, height = map(max, size, self.least_size)
+        return rounded_up((width, height), self.multiple)
 
 
 class Backbone(nn.Module):
@@ -109,7 +115,7 @@ class Backbone(nn.Module):
         """Equal for backbones that give equal maps."""
         steps = self.preprocessing
         epsilons = [getattr(module, "eps", None) for module in self.network.modules()]
-        inputs = list(steps.mean), list(steps.std), steps.multiple, self.precision
+        inputs = list(steps.mean), list(steps.std), steps.padded((1, 1)), self.precision
         return fingerprint(hash_weights(self.network), self.levels, epsilons, inputs)
 
     @cached_property
@@ -124,8 +130,7 @@ class Backbone(nn.Module):
         return torch.tensor([steps.mean, steps.std], device=self.device) * 255
 
     def padded(self, size: Size) -> Size:
-        multiple = self.preprocessing.multiple
-        return -(-size[0] // multiple) * multiple, -(-size[1] // multiple) * multiple
+        return self.preprocessing.padded(size)
 
     def forward(self, images: Sequence[np.ndarray | Tensor]) -> Maps:
         """The maps of images that have one padded size."""

@@ -12,11 +12,12 @@ from torch import Tensor, nn
 from torchvision.ops import box_convert
 from transformers import DeformableDetrConfig, DeformableDetrForObjectDetection, ResNetConfig
 
+from rotbench.detector import rounded_up
 from rotbench.geometry import Size
 from rotbench.models.heads import HeadShape
 from rotbench.models.heads.dense import PRIOR_LOGIT
 from rotbench.models.heads.precision import give_float32
-from rotbench.models.split import Head, Level, Maps, Target
+from rotbench.models.split import Head, Level, Maps, Preprocessing, Target
 
 # The modules whose outputs become positions, or set the type in which positions are computed.
 _GEOMETRY = (
@@ -39,21 +40,20 @@ class _GivenMaps(nn.Module):
 class DetrHead(Head):
     is_transformer = True
 
-    def __init__(self, model: Any, multiple: int) -> None:
+    def __init__(self, model: Any, steps: Preprocessing) -> None:
         super().__init__()
         model.model.backbone = _GivenMaps()
-        self.model, self.multiple = model, multiple
+        self.model, self.steps = model, steps
         self.proposals = getattr(model.config, "two_stage_num_proposals", 0)
         for name, module in model.named_modules():
             if re.fullmatch(_GEOMETRY, name):
                 give_float32(module)
 
     def _run(self, maps: Maps, sizes: list[Size], labels: list[Target] | None = None) -> Any:
-        # In whole cells, a batch's mask gives each image just the cells that it has alone.
-        multiple = self.multiple if len(sizes) == 1 else max(self.multiple, 32)
-        width, height = (
-            -(-max(sides) // multiple) * multiple for sides in zip(*sizes, strict=True)
-        )
+        width, height = self.steps.padded((max(w for w, _ in sizes), max(h for _, h in sizes)))
+        if len(sizes) > 1:
+            # In whole cells, a batch's mask gives each image just the cells that it has alone.
+            width, height = rounded_up((width, height), 32)
         mask = torch.zeros(len(sizes), height, width, dtype=torch.bool, device=maps[0].device)
         for image, size in zip(mask, sizes, strict=True):
             image[: size[1], : size[0]] = True
@@ -146,4 +146,4 @@ def deformable_detr(levels: list[Level], classes: int, shape: HeadShape) -> Head
     for scorer, locator in zip(model.class_embed, model.bbox_embed, strict=True):
         nn.init.constant_(scorer.bias, PRIOR_LOGIT)
         nn.init.zeros_(locator.layers[-1].weight)
-    return DetrHead(model, 32)
+    return DetrHead(model, Preprocessing())

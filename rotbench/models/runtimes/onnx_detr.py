@@ -1,5 +1,6 @@
 """An ONNX file that gives a DETR's logits and boxes."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -16,6 +17,8 @@ from rotbench.models.runtimes import decoding
 from rotbench.models.runtimes.onnx_session import Session
 from rotbench.models.runtimes.processors import Processing
 from rotbench.system.files import fingerprint, read_json
+
+log = logging.getLogger(__name__)
 
 _STRIDE, _TRIAL_SIZE = 32, (320, 320)
 
@@ -45,17 +48,26 @@ class OnnxDetr(Detector):
         self.labels = list(names) or decoding.names_in_order(config.get("id2label") or ())
         self.classes = tuple(filter(None, self.labels)) or None
         settings = processor or _beside(session.path, "preprocessor_config.json")
-        self.processing = Processing.of(settings, config.get("model_type"))
-        if own_size and not processor:
-            side = max(own_size)
-            self.processing = replace(self.processing, short_side=side, long_side=side)
+        model_type = config.get("model_type")
+        self.processing = Processing.of(settings, model_type)
         width, height = input_size or _TRIAL_SIZE
         logits, boxes = self._run(np.zeros((height, width, 3), np.uint8))
         # Boxes in pixels are some other layout.
         if boxes.shape != (len(logits), 4) or boxes.min() < 0 or boxes.max() > 2:
             raise decoding.UnknownLayout
         self.queries = len(logits)
-        self.has_background = self._ends_in_background(logits, config.get("model_type"))
+        self.has_background = self._ends_in_background(logits, model_type)
+        if not (settings or model_type):
+            # Of the usual exports, only RT-DETR's family has neither a background nor a mask.
+            is_rt_detr = not self.has_background and len(session.inputs) == 1
+            self.processing = Processing.of({}, "rt_detr" if is_rt_detr else None)
+            log.info(
+                "%s has no preprocessor_config.json beside it, so it gets %s preprocessing.",
+                *(session.path, "RT-DETR's" if is_rt_detr else "DETR's"),
+            )
+        if own_size and not processor:
+            side = max(own_size)
+            self.processing = replace(self.processing, short_side=side, long_side=side)
         self.fingerprint = fingerprint(self.labels, self.processing, self.has_background)
 
     def _ends_in_background(self, blank_logits: np.ndarray, model_type: str | None) -> bool:

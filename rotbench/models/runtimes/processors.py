@@ -26,6 +26,8 @@ class Processing:
     stretches_to: Size | None = None
     """The width and height to which the processor itself would stretch every image."""
     resizes: bool = True
+    pads_to: Size = (0, 0)
+    """The width and height to which it pads a smaller image."""
 
     @classmethod
     def of(cls, processor: Any, model_type: str | None = None) -> Self:
@@ -35,8 +37,9 @@ class Processing:
             if model_type in _RT_DETR_TYPES:
                 settings = {**_RT_DETR_DEFAULTS, **settings}
             mean, std = _statistics(settings)
-            return cls(mean, std, *_sides(settings), settings.get("do_resize") is not False)
-        except (AttributeError, TypeError, ValueError, ZeroDivisionError) as error:
+            resizes = settings.get("do_resize") is not False
+            return cls(mean, std, *_sides(settings), resizes, _padded_size(settings))
+        except (AttributeError, KeyError, TypeError, ValueError, ZeroDivisionError) as error:
             raise RotbenchError(
                 f"processor: expected an image processor of transformers: {first_line(error)}"
             ) from None
@@ -63,6 +66,13 @@ def _statistics(settings: Mapping[str, Any]) -> tuple[tuple[float, ...], tuple[f
     factor = 1 if settings.get("do_rescale") is False else settings.get("rescale_factor", 1 / 255)
     mean, std = (np.broadcast_to(values, 3) / (255 * factor) for values in (mean, std))
     return tuple(mean.round(9).tolist()), tuple(std.round(9).tolist())
+
+
+def _padded_size(settings: Mapping[str, Any]) -> Size:
+    if settings.get("do_pad") is False or not settings.get("pad_size"):
+        return 0, 0
+    size = dict(settings["pad_size"])
+    return int(size["width"]), int(size["height"])
 
 
 def _sides(settings: Mapping[str, Any]) -> tuple[int, int, Size | None]:

@@ -59,8 +59,11 @@ class BlackBox(Detector):
         return super().scale(size) if self.input_size else self.processing.scale(size)
 
     def detect(self, image: np.ndarray) -> Detections:
+        # A model that takes any size masks its padding out, but the others have learned theirs.
+        least = self.processing.pads_to if self.stride != 1 else (0, 0)
+        width, height = np.maximum(size_of(image), least).tolist()
         size = self.input_size or decoding.with_cells(
-            rounded_up(size_of(image), self.stride or 1), self.least_cells
+            rounded_up((width, height), self.stride or 1), self.least_cells
         )
         return detect_padded(self._detect_exactly, image, size)
 
@@ -105,7 +108,13 @@ def wrap(model: Any, processor: Any = None) -> SplitDetector | BlackBox:
     if model_type not in _SPLITTABLE:
         return BlackBox(name, model.float(), processing)
     sides = processing.short_side, processing.long_side
-    steps = Preprocessing(list(processing.mean), list(processing.std), *sides, multiple=1)
+    steps = Preprocessing(
+        list(processing.mean),
+        list(processing.std),
+        *sides,
+        multiple=1,
+        least_size=processing.pads_to,
+    )
     return _split(name, model.float(), steps, SplitDetector if processing.resizes else _Unscaled)
 
 
@@ -156,5 +165,5 @@ def _split(
     for key in ("_name_or_path", "id2label", "label2id"):
         settings.pop(key, None)
     architecture = {"source": "transformers", "config": settings}
-    head = DetrHead(model, steps.multiple)
+    head = DetrHead(model, steps)
     return kind(name, backbone, head, _labels(model), architecture)

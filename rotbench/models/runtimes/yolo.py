@@ -11,6 +11,7 @@ from rotbench.detections import Detections, class_names_of
 from rotbench.detector import Detector, detect_padded, rounded_up
 from rotbench.geometry import Size
 from rotbench.geometry.boxes import paired_iou
+from rotbench.geometry.oriented import rectangle_corners
 from rotbench.geometry.rotation import size_of
 from rotbench.models.runtimes.decoding import (
     UnknownLayout,
@@ -27,7 +28,6 @@ Network = Callable[[np.ndarray], np.ndarray]
 _LEAST_SCORE, _NMS_IOU, _MOST_CANDIDATES, _GREY = 0.001, 0.7, 30_000, 114
 # For oriented boxes its 0.7 is an overlap of two Gaussians, which is about this IoU.
 _ORIENTED_NMS_IOU = 0.6
-_UNIT_CORNERS = np.array([[-0.5, -0.5], [0.5, -0.5], [0.5, 0.5], [-0.5, 0.5]])
 
 
 class Layout(Enum):
@@ -63,6 +63,8 @@ class Description:
 class YoloDetector(Detector):
     """A YOLO or RT-DETR. One pass on a blank image tells the layout of its output."""
 
+    antialias = False
+
     def __init__(self, name: str, network: Network, described: Description) -> None:
         self.name, self.network, self.described = name, network, described
         self.classes = tuple(described.names) or None
@@ -72,17 +74,21 @@ class YoloDetector(Detector):
         check_finite(name, output)
         self.layout = _layout_of(output, size, described)
         self.needs_nms = self.layout in (Layout.CELLS, Layout.ANCHORS)
+        # Validation puts half a stride of grey round a YOLO's image, and none round an RT-DETR's.
+        has_queries = self.layout in (Layout.QUERIES, Layout.QUERY_ROWS)
+        self.margin = 0 if has_queries else described.stride // 2
         self.least_cells = 0 if self.needs_nms else min(output.shape[1], cell_count(size))
 
     def scale(self, size: Size) -> float:
         return super().scale(size) if self.input_size else max(self.described.size) / max(size)
 
     def detect(self, image: np.ndarray) -> Detections:
-        stride = self.described.stride
-        size = self.input_size or with_cells(
-            rounded_up(size_of(image), stride), self.least_cells, stride
+        stride, margin = self.described.stride, self.margin
+        framed = image.shape[1] + 2 * margin, image.shape[0] + 2 * margin
+        size = self.input_size or with_cells(rounded_up(framed, stride), self.least_cells, stride)
+        return detect_padded(
+            self._detect_exactly, image, size, _GREY, margin=margin, antialias=self.antialias
         )
-        return detect_padded(self._detect_exactly, image, size, _GREY)
 
     def _run(self, image: np.ndarray) -> np.ndarray:
         if self.described.channels == 1:
@@ -98,7 +104,8 @@ class YoloDetector(Detector):
         if layout in (Layout.QUERIES, Layout.QUERY_ROWS):
             boxes *= size_of(image) * 2
         if self.described.is_oriented:
-            corners = _corners(boxes, table[rows, -1])
+            # Its angles are radians, clockwise on the screen.
+            corners = rectangle_corners(boxes[:, :2], boxes[:, 2:], -np.degrees(table[rows, -1]))
             boxes = np.hstack([corners.min(axis=1), corners.max(axis=1)])
         elif layout is not Layout.ROWS:
             boxes = centres_to_xyxy(boxes)
@@ -148,14 +155,6 @@ def _candidates(
         scores = by_class[rows, labels]
     best = np.argsort(-scores, kind="stable")[:_MOST_CANDIDATES]
     return rows[best], scores[best], labels[best]
-
-
-def _corners(boxes: np.ndarray, radians: np.ndarray) -> np.ndarray:
-    """(N, 4, 2), from centres and sizes, and angles that run clockwise on the screen."""
-    cos, sin = np.cos(radians)[:, None], np.sin(radians)[:, None]
-    along, across = (_UNIT_CORNERS * boxes[:, None, 2:]).transpose(2, 0, 1)
-    turned = np.stack([along * cos - across * sin, along * sin + across * cos], axis=2)
-    return boxes[:, None, :2] + turned
 
 
 def _survivors(found: Detections, labels: np.ndarray, limit: int) -> list[int]:
