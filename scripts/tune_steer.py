@@ -15,7 +15,7 @@ from rotbench.detections import Detections
 from rotbench.detector import Detector
 from rotbench.geometry import Rotation, random_angle
 from rotbench.methods.scaled_image import ScaledImage
-from rotbench.methods.steer import orientation, planning
+from rotbench.methods.steer import fusion, orientation, planning
 from rotbench.methods.steer.probe import Probe
 from rotbench.methods.view_cache import ViewCache
 from rotbench.methods.views import Views
@@ -90,7 +90,7 @@ class Case:
 
     def run(self, constants: planning.Constants) -> tuple[Detections, int]:
         plan = planning.choose_views(self.probabilities, constants)
-        found = planning.combine(plan, self.detect_at, constants).best(100)
+        found = fusion.combine(plan, self.detect_at, constants).best(100)
         names = [self.names.get(name, "") for name in found.class_names.tolist()]
         passes = len(plan.quarters) + (plan.upright is not None)
         return Detections(found.xyxy, found.scores, names), passes

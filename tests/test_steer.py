@@ -6,7 +6,8 @@ from rotbench.datasets.scenes import draw_scene
 from rotbench.geometry import signed
 from rotbench.methods.scaled_image import content_outline
 from rotbench.methods.steer import orientation
-from rotbench.methods.steer.planning import Constants, choose_views, fuse
+from rotbench.methods.steer.fusion import fuse
+from rotbench.methods.steer.planning import Constants, choose_views
 from rotbench.methods.steer.probe import ANGLES, Probe
 from tests import blobs
 from tests.helpers import read_json, save_image

@@ -6,7 +6,8 @@ import pytest
 
 from rotbench import Method, Rotation, robust
 from rotbench.geometry import box_iou
-from rotbench.methods.steer.planning import Constants, combine, detect_planned, views_for_known_roll
+from rotbench.methods.steer.fusion import combine, detect_planned
+from rotbench.methods.steer.planning import Constants, views_for_known_roll
 from tests import blobs
 
 SIZE, LARGE, SMALL = (300, 200), [110, 60, 190, 140], [34, 94, 46, 106]

@@ -9,11 +9,11 @@ from rotbench.detector import Detector
 from rotbench.methods.method import Method, MethodOptions, Result, refuse_angle_search
 from rotbench.methods.scaled_image import ScaledImage
 from rotbench.methods.steer import orientation
+from rotbench.methods.steer.fusion import detect_planned
 from rotbench.methods.steer.planning import (
     Constants,
     ViewPlan,
     choose_views,
-    detect_planned,
     views_for_known_roll,
 )
 from rotbench.methods.steer.probe import SHIPPED, Probe
