@@ -1,3 +1,8 @@
+import ctypes
+import gc
+import mmap
+import platform
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -44,6 +49,13 @@ def private_feature_cache(tmp_path, monkeypatch):
 def plain_process(monkeypatch):
     """Commands keep the memory that they free, which a process that runs hundreds cannot afford."""
     monkeypatch.setattr("rotbench.cli.claim_process", lambda: None)
+    yield
+    # Networks are freed only by the cycle collector, and glibc keeps their pages unless asked.
+    status = Path("/proc/self/statm")
+    if status.exists() and int(status.read_text().split()[1]) * mmap.PAGESIZE > 1.7e9:
+        gc.collect()
+        if platform.libc_ver()[0] == "glibc":
+            ctypes.CDLL(None).malloc_trim(0)
 
 
 @pytest.fixture

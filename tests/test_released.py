@@ -22,13 +22,13 @@ make-dataset in coco --angles 0,40 --format coco
 make-dataset in voc --angles 0,40 --format voc
 make-dataset in yolo --angles 0,40 --format yolo
 train in {HEAD} --method ours4 --epochs 20 --lr 0.003 --out network
-train in --model acf --class red --out acf
+train in --model acf --class red --out forest
 calibrate in/images --out probe
 eval coco --model py:blobs:detect --method vanilla,tta8 --out coco-run
 eval voc --model py:blobs:detect --method vanilla,tta8 --out voc-run
 eval yolo --model py:blobs:detect --method vanilla,tta8 --out yolo-run
 eval in --model network --method ours4,tta4,ours8 --angles 0,130 --limit 4 --out network-run
-eval in --model acf --angles 0,130 --limit 4 --out acf-run
+eval in --model forest --angles 0,130 --limit 4 --out forest-run
 predict in/images/1.png --model network --method steer --probe probe --out seen
 """
 
@@ -77,7 +77,7 @@ def test_sets(released, format):
 
 
 @pytest.mark.parametrize(
-    ("kind", "methods"), [("network", "ours4,tta4,ours8-untuned"), ("acf", None)]
+    ("kind", "methods"), [("network", "ours4,tta4,ours8-untuned"), ("forest", None)]
 )
 def test_trained_folders(released, kind, methods):
     run = evaluate(released / "in", released / kind, methods, "0,130", limit=4, out=False)

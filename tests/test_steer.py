@@ -74,7 +74,7 @@ def test_a_known_roll_skips_the_probe_and_takes_two_passes(monkeypatch):
 def test_quarter_turns_share_one_look_and_the_report_shows_its_error(blocks, tmp_path, monkeypatch):
     looks, describe = [], orientation.describe
     monkeypatch.setattr(orientation, "describe", lambda *a: looks.append(1) or describe(*a))
-    run = evaluate(blocks, blobs.detect, "steer", "10:360:90", out=tmp_path / "run")
+    run = evaluate(blocks, blobs.detect, "steer,vanilla", "10:360:90", out=tmp_path / "run")
     assert len(looks) == 4 and len(run.curves[0].angle_errors) == 16
     assert (tmp_path / "run" / "plots" / "angle-error.png").exists()
     assert (tmp_path / "run" / "plots" / "cost.png").exists()

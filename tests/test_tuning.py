@@ -58,6 +58,7 @@ def test_with_one_split_eval_scores_only_photos_that_shaped_nothing(tmp_path, ro
     run = evaluate(source, model, angles="0", out=False)
     assert run.results[0]["images"] == 3
     assert "the other 27 were trained on" in run.description["warnings"][0]
+    assert evaluate(source, model, angles="0", limit=2, out=False).results[0]["images"] == 2
     whole = evaluate(source, model, angles="0", split="all", out=False)
     assert whole.results[0]["images"] == 30 and "27 of these" in whole.description["warnings"][0]
 

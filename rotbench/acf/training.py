@@ -1,12 +1,11 @@
 """Training: for each angle, rounds of boosting, each on the last round's false detections."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
 import numpy as np
-from tqdm import tqdm
 
 from rotbench.acf.boosting import boost
 from rotbench.acf.cascade import Cascade
@@ -18,6 +17,7 @@ from rotbench.acf.window import Window
 from rotbench.datasets import Dataset
 from rotbench.errors import RotbenchError, some
 from rotbench.system.files import fingerprint
+from rotbench.system.processes import progress
 from rotbench.system.threads import in_threads
 
 __all__ = ["Example", "Recipe", "examples_of", "train_acf"]
@@ -81,16 +81,14 @@ def train_acf(
     trainer = _Trainer(examples, symmetric, seed, recipe or Recipe.for_images(len(examples)))
     angles = trained_angles(symmetric)
     trained = {}
-    with tqdm(total=len(angles) * len(trainer.recipe.trees), desc="ACF", unit="round") as progress:
-        for angle in angles:
-            path = checkpoints and checkpoints / f"{trainer.fingerprint}-{angle}.safetensors"
-            if path and path.exists():
-                trained[angle] = Forest.from_arrays(read_arrays(path), trainer.window.reach)
-                progress.update(len(trainer.recipe.trees))
-                continue
-            trained[angle] = trainer.train(angle, progress.update)
-            if path:
-                write_arrays(path, trained[angle].arrays())
+    for angle in progress(angles, len(angles), "ACF", "angle"):
+        path = checkpoints and checkpoints / f"{trainer.fingerprint}-{angle}.safetensors"
+        if path and path.exists():
+            trained[angle] = Forest.from_arrays(read_arrays(path), trainer.window.reach)
+            continue
+        trained[angle] = trainer.train(angle)
+        if path:
+            write_arrays(path, trained[angle].arrays())
     upright = trainer.patches(0, np.random.default_rng(seed), trainer.plain_copies)
     response = orientation_response(trainer.window, upright)
     return AcfModel(class_name, trainer.window, symmetric, trained, response)
@@ -127,7 +125,7 @@ class _Trainer:
         labels = [(example.boxes.tolist(), example.ignored.tolist()) for example in examples]
         self.fingerprint = fingerprint(symmetric, seed, recipe, labels)
 
-    def train(self, angle: int, on_round: Callable[[], object]) -> Forest:
+    def train(self, angle: int) -> Forest:
         rng = np.random.default_rng([self.seed, angle])
         features = self.window.features(angle)
         positives = patch_values(self.patches(angle, rng, self.copies), features)
@@ -140,7 +138,6 @@ class _Trainer:
                 raise RotbenchError("no background to train on: add images without the class")
             forest = boost(positives, negatives, features, trees, rng)
             cascade = Cascade.of(self.window, {angle: forest})
-            on_round()
         return forest
 
     def patches(self, angle: int, rng: np.random.Generator, copies: int) -> np.ndarray:

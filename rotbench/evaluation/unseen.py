@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from rotbench.datasets import Dataset
+from rotbench.datasets import Dataset, Sample
 from rotbench.datasets.photos import photo_marks
 from rotbench.detector import Detector
 from rotbench.errors import RotbenchError
@@ -16,11 +16,7 @@ def unseen_photos(
 
     A split that the user named is scored whole.
     """
-    trained_on = frozenset().union(*(d.training.photo_marks for d in detectors if d.training))
-    if not trained_on:
-        return dataset, []
-    marks = photo_marks(dataset)
-    unseen = [s for s, own in zip(dataset.samples, marks, strict=True) if not own & trained_on]
+    unseen = _unseen_samples(dataset, detectors)
     seen, total = len(dataset.samples) - len(unseen), len(dataset.samples)
     if not seen:
         return dataset, []
@@ -33,3 +29,15 @@ def unseen_photos(
         )
     note = f"Only the {len(unseen)} held-out images are scored: the other {seen} were trained on."
     return replace(dataset, samples=unseen), [note]
+
+
+def count_seen(dataset: Dataset, detectors: Sequence[Detector]) -> int:
+    return len(dataset.samples) - len(_unseen_samples(dataset, detectors))
+
+
+def _unseen_samples(dataset: Dataset, detectors: Sequence[Detector]) -> list[Sample]:
+    trained_on = frozenset().union(*(d.training.photo_marks for d in detectors if d.training))
+    if not trained_on:
+        return dataset.samples
+    marks = photo_marks(dataset)
+    return [s for s, own in zip(dataset.samples, marks, strict=True) if not own & trained_on]

@@ -13,13 +13,14 @@ from rotbench.evaluation.fixed_input import check_views_fit
 from rotbench.evaluation.rows import Row, check_classes, make_rows
 from rotbench.evaluation.settings import DEFAULT_MODEL, EvalSettings
 from rotbench.evaluation.staging import Staging
-from rotbench.evaluation.unseen import unseen_photos
+from rotbench.evaluation.unseen import count_seen, unseen_photos
 from rotbench.jobs.sources import is_split_named, open_source
 from rotbench.jobs.sweep_run import SweepRun
 from rotbench.jobs.tune import Tuner, Untrained
 from rotbench.methods import listed_methods, make_method
 from rotbench.methods.feature_pooling import offsets_of, trained_offsets
 from rotbench.methods.pooled_view import OWN_VIEW
+from rotbench.metrics.curves import subset
 from rotbench.models.load import is_new_head, load_detector, weights_of
 from rotbench.report.run import Run
 from rotbench.system.output import check_replaceable
@@ -44,7 +45,7 @@ def evaluate(
     # Mistakes that can be found without a model are found before one is loaded.
     for method in listed_methods(methods):
         make_method(method)
-    dataset = open_source(dataset, settings)
+    source, dataset = dataset, open_source(dataset, settings)
     staging = Staging.of(dataset, settings)
     if (dataset.rotated or {}).get("angles") != "random":
         settings.refuse(["bin_width"], "it is for a stored set of random angles")
@@ -58,7 +59,8 @@ def evaluate(
         staging = replace(staging, boxes=_trained_boxes([detector for detector, _ in entries]))
     rows = make_rows(entries, methods, settings, staging.boxes)
     detectors = [row.detector for row in rows]
-    scored, warnings = unseen_photos(dataset, detectors, is_split_named(dataset))
+    scored, warnings = _unseen(source, dataset, detectors, settings)
+    scored.check_objects()
     check_views_fit(rows, scored)
     tuner = Tuner(dataset, settings, staging)
     check_classes([row for row in rows if not tuner.head_for(row)], scored, settings.class_map)
@@ -88,6 +90,20 @@ def _load_models(models: Any, settings: EvalSettings) -> list[tuple[Detector, An
             )
             entries.append((detector, methods))
     return entries
+
+
+def _unseen(
+    source: Any, dataset: Dataset, detectors: list[Detector], settings: EvalSettings
+) -> tuple[Dataset, list[str]]:
+    """`--limit` counts the photos that are left, so a source is read again if any were seen."""
+    is_named = is_split_named(dataset)
+    if is_named or not settings.limit or not count_seen(dataset, detectors):
+        return unseen_photos(dataset, detectors, is_named)
+    whole = open_source(source, replace(settings, limit=None))
+    unseen, warnings = unseen_photos(whole, detectors, is_named)
+    limited = subset(unseen, unseen.first_photos(settings.limit))
+    limited.check_images()
+    return limited, warnings
 
 
 def _trained_boxes(detectors: list[Detector]) -> str:

@@ -10,7 +10,7 @@ from rotbench.errors import RotbenchError, some
 from rotbench.jobs.sources import open_source, would_be_scored
 from rotbench.models.description import write_photo_marks
 from rotbench.system.output import is_finished, output_folder
-from rotbench.training.holdout import hold_out, marks_of
+from rotbench.training.holdout import marks_of, reserve
 from rotbench.training.settings import AcfTraining
 
 log = logging.getLogger(__name__)
@@ -28,7 +28,7 @@ def train_acf(dataset: Dataset | Path | str, out: Path, settings: AcfTraining) -
         )
     dataset.check_images()
     if would_be_scored(dataset):
-        dataset, reserved = hold_out(dataset)
+        dataset, reserved = reserve(dataset)
         if reserved:
             log.info("%d images are held out for eval.", len(reserved.samples))
     class_name = settings.class_name or classes[0]

@@ -8,7 +8,8 @@ from rotbench.datasets.photos import photo_ids, photo_marks
 from rotbench.geometry import random_angle
 
 _SHARE, _FEWEST_HELD_OUT, _MOST_HELD_OUT = 0.1, 3, 500
-_FEWEST_PHOTOS = 20
+# Choosing weights on a handful would be chance, but any photo to score is better than none.
+_FEWEST_TO_VALIDATE, _FEWEST_TO_RESERVE = 20, 5
 
 
 @dataclass(frozen=True)
@@ -35,13 +36,13 @@ def divide(
     """
     reserved = validation = None
     if is_only_split:
-        dataset, reserved = hold_out(dataset)
+        dataset, reserved = reserve(dataset)
     if named:
         validation, chooses, where = without(named, dataset), True, f"the {named.split} split"
         marks = marks_of(dataset)
     else:
         marks = marks_of(dataset)
-        dataset, held = hold_out(dataset)
+        dataset, held = _hold_out(dataset, _FEWEST_TO_VALIDATE)
         validation, chooses, where = held, True, "held-out photos"
         if not held and (other := reserved or fallback):
             where = "held-out photos" if reserved else f"the {other.split} split"
@@ -56,13 +57,20 @@ def divide(
     return Division(dataset, validation, chooses, description, marks)
 
 
-def hold_out(dataset: Dataset) -> tuple[Dataset, Dataset | None]:
+def reserve(dataset: Dataset) -> tuple[Dataset, Dataset | None]:
+    """What may be trained on, and what is left for `eval` to score."""
+    return _hold_out(dataset, _FEWEST_TO_RESERVE)
+
+
+def _hold_out(dataset: Dataset, fewest: int) -> tuple[Dataset, Dataset | None]:
     """The rest and a tenth, with all copies of a photo on one side. None if there are too few."""
     ids = photo_ids(dataset)
     photos = _shuffled(set(ids))
-    if len(photos) < _FEWEST_PHOTOS:
+    if len(photos) < fewest:
         return dataset, None
-    count = min(max(round(len(photos) * _SHARE), _FEWEST_HELD_OUT), _MOST_HELD_OUT)
+    count = min(
+        max(round(len(photos) * _SHARE), min(_FEWEST_HELD_OUT, len(photos) // 5)), _MOST_HELD_OUT
+    )
     held = set(photos[:count])
     is_held = [photo in held for photo in ids]
     return _where(dataset, (not flag for flag in is_held)), _where(dataset, is_held)
