@@ -22,7 +22,7 @@ DEFAULT = Training(
 # Each photo at one angle, and the plain maximum. The length was chosen for vanilla, on the
 # held-out tenth of the training images.
 PAPER = replace(DEFAULT, epochs=12, fixed_angles=True, pooling="max")
-# Method and epochs. The longer vanilla gets more time than ours16 takes with its features.
+# Method and epochs. The longer vanilla takes about as long as ours16 with its features.
 DEFAULT_ARMS = (("ours16", 48), ("vanilla", 48), ("vanilla", 144))
 # Each arm's name, method and augmentation.
 ARMS = (
