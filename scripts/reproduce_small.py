@@ -23,7 +23,7 @@ DEFAULT = Training(
 # held-out tenth of the training images.
 PAPER = replace(DEFAULT, epochs=12, fixed_angles=True, pooling="max")
 # Method and epochs. The longer vanilla takes about as long as ours16 with its features.
-DEFAULT_ARMS = (("ours16", 48), ("vanilla", 48), ("vanilla", 144))
+DEFAULT_ARMS = (("ours16", 48), ("vanilla", 48), ("vanilla", 144), ("ours16", 144))
 # Each arm's name, method and augmentation.
 ARMS = (
     ("vanilla", "vanilla", 1),
@@ -143,9 +143,9 @@ def defaults(study: Study) -> None:
         write_json(timings, seconds)
     entries = [(arm, "vanilla,tta4" if arm.method == "vanilla" else arm.method) for arm in arms]
     points = points_of(study.sweep("default-random", entries))
-    by_angle = study.sweep("default-curves", [(arm, arm.method) for arm in arms], "0:360:30")
+    by_angle = study.sweep("default-curves", [(arm, arm.method) for arm in arms[:3]], "0:360:30")
     curves = {(curve.model, curve.method): curve for curve in by_angle.curves}
-    longest, rows = points[arms[-1].out.name, "vanilla"], []
+    longest, rows = points["default-vanilla-144", "vanilla"], []
     for (model, method), point in points.items():
         row = scored(model + " + tta4" * (method == "tta4"), point, longest)
         row |= {"CPU minutes": seconds[model] / 60, "upright": "", "mean": "", "upright (%)": ""}

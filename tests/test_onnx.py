@@ -194,7 +194,7 @@ from rotbench.cli import main
 assert main({arguments}) == 0 and "torch" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], cwd=ROOT, check=True)
-    assert "a takes 64 x 64 pixels" in (out / "report.html").read_text()
+    assert "a.onnx takes 64 x 64 pixels" in (out / "report.html").read_text()
 
 
 def test_a_size_that_would_not_fit_is_refused(rotbench, blocks, tmp_path):

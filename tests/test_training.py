@@ -196,7 +196,7 @@ def test_a_heavier_head_gets_fewer_epochs_on_a_cpu():
         Schedule.of(Training(), detector, Novelty.HEAD, 100, (side, side)).epochs
         for side in (64, 800)
     ]
-    assert epochs[0] == 115 and 1 <= epochs[1] < 20
+    assert epochs[0] == 400 and 1 <= epochs[1] < 20
 
 
 @pytest.mark.parametrize(

@@ -2,10 +2,12 @@
 
 import os
 
+import numpy as np
 import pytest
 import torch
 
 from rotbench import Detections, load_detector
+from rotbench.geometry import box_areas
 from tests.helpers import assert_same_detections, texture
 
 IMAGE = texture(160, 160)
@@ -20,6 +22,10 @@ def ultralytics(monkeypatch, tmp_path):
     return pytest.importorskip("ultralytics")
 
 
+def framed(image, width):
+    return np.pad(image, [(width, width), (width, width), (0, 0)], constant_values=114)
+
+
 def lively(model):
     """Statistics from real pixels, without which every cell would give the same output."""
     for layer in model.model.modules():
@@ -31,7 +37,7 @@ def lively(model):
             # A new head's bias puts every score under the floor.
             layer.bias.data.clamp_(min=-3)
     with torch.no_grad():
-        model.model.train()(torch.tensor(IMAGE).permute(2, 0, 1)[None] / 255)
+        model.model.train()(torch.tensor(framed(IMAGE, 16)).permute(2, 0, 1)[None] / 255)
     model.model.eval()
     model.overrides["imgsz"] = 160
     return model
@@ -58,11 +64,18 @@ def test_the_object_and_its_export_agree_with_predict(ultralytics, name, options
     loaded = load_detector(model)
     exported = load_detector(model.export(format="onnx", imgsz=160, simplify=False, **options))
     head = {"nms": False} if options.get("nms") is False else {}
-    [result] = model.predict(IMAGE[..., ::-1].copy(), conf=0.001, verbose=False, **head)
-    boxes = result.boxes if result.obb is None else result.obb
-    names = [model.names[label] for label in boxes.cls.int().tolist()]
-    expected = Detections(boxes.xyxy, boxes.conf, names).rescaled((160, 160), (160, 160))
-    # `predict` keeps one class a box, and validation all of them, so only the best must agree.
     for detector in (loaded, exported):
+        # Validation frames a YOLO's image in grey, where its input has the room.
+        frame = 0 if detector.input_size or "rtdetr" in name else 16
+        shown = framed(IMAGE[..., ::-1], frame)
+        [result] = model.predict(shown, imgsz=len(shown), conf=0.001, verbose=False, **head)
+        boxes = result.boxes if result.obb is None else result.obb
+        names = [model.names[label] for label in boxes.cls.int().tolist()]
+        xyxy = boxes.xyxy.numpy() - frame
+        # Random weights can turn a box inside out.
+        xyxy[:, 2:] = np.maximum(xyxy[:, 2:], xyxy[:, :2])
+        expected = Detections(xyxy, boxes.conf, names).rescaled(*[(160, 160)] * 2)
+        expected = expected[box_areas(expected.xyxy) > 0]
+        # `predict` keeps one class a box, and validation all of them, so only the best must agree.
         assert_same_detections(expected.best(1), detector(IMAGE).best(1), pixels=0.5)
     assert (loaded.detect(texture(40, 30)).xyxy <= [40, 30, 40, 30]).all()

@@ -60,7 +60,8 @@ def scale_notes(sweep: Sweep, upright: Sweep | None) -> list[str]:
         if scores:
             here, filled = scores[2 * number : 2 * number + 2]
             note += (
-                f" Upright it scores {here:.1f} mAP so, and {filled:.1f} when an image fills it."
+                f" Upright it scores {here:.1f} mAP at that scale, "
+                f"and {filled:.1f} when the image fills the input."
             )
         notes.append(note)
     return notes

@@ -13,7 +13,9 @@ from rotbench.models.split import SplitDetector
 from rotbench.training.settings import Training
 from rotbench.training.start import Novelty
 
-_USUAL_STEPS, _FEWEST_EPOCHS, _MOST_EPOCHS = 1500, 12, 400
+# With new angles all the way, a new head goes on learning for thousands of steps.
+_NEW_HEAD_STEPS, _TUNING_STEPS = 10_000, 1500
+_FEWEST_EPOCHS, _MOST_EPOCHS = 12, 400
 # A head's training on a CPU is cut to about ten minutes of two cores. It is counted and not
 # timed, so that a command gives the same model on any machine.
 _CPU_OPERATIONS = 5e13
@@ -51,7 +53,8 @@ class Schedule:
             sgd_rate = 0.02 if isinstance(detector.head, StockRcnnHead) else 0.01
             epochs, rate = 12, (1e-4 if uses_adam else sgd_rate) * batch_size / 16
         else:
-            epochs = min(max(round(_USUAL_STEPS / steps), _FEWEST_EPOCHS), _MOST_EPOCHS)
+            wanted = _NEW_HEAD_STEPS if novelty is Novelty.HEAD else _TUNING_STEPS
+            epochs = min(max(round(wanted / steps), _FEWEST_EPOCHS), _MOST_EPOCHS)
             rate = _RATES[novelty][is_transformer]
             if detector.device == "cpu" and not training.epochs:
                 affordable = _CPU_OPERATIONS / (images * _operations(detector, canvas))

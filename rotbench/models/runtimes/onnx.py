@@ -45,7 +45,7 @@ def load(name: str, options: LoadOptions) -> Detector:
         elif len(session.inputs) == 1 and (described.names or len(session.outputs) == 1):
             if options.processor:
                 raise RotbenchError(f"processor: {name} is a YOLO, which has no use for one")
-            detector = YoloDetector(path.stem, _FirstOutput(session), described)
+            detector = YoloDetector(path.name, _FirstOutput(session), described)
         else:
             raise UnknownLayout
     except UnknownLayout:

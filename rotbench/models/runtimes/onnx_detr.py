@@ -41,7 +41,7 @@ class OnnxDetr(Detector):
         input_size: Size | None,
         processor: Any = None,
     ) -> None:
-        self.session, self.name, self.input_size = session, session.path.stem, input_size
+        self.session, self.name, self.input_size = session, session.path.name, input_size
         if list(session.inputs)[1:] not in ([], ["pixel_mask"]):
             raise decoding.UnknownLayout
         config = _beside(session.path, "config.json")
