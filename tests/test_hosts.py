@@ -13,6 +13,7 @@ import torch
 
 from rotbench import load_detector, robust
 from rotbench.jobs.train import Arm, Training, train
+from rotbench.system import allocator
 from rotbench.system.compiled import kernel
 from rotbench.system.processes import progress
 from tests.helpers import ROOT, assert_same_detections, texture
@@ -93,3 +94,14 @@ def test_progress_does_not_fill_a_piped_log(monkeypatch, capsys):
     assert len(list(progress(range(1000), 1000, "eval"))) == 1000
     printed = capsys.readouterr()
     assert len(printed.out.splitlines()) == 10 and not printed.err
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux says how many tasks are running")
+@pytest.mark.parametrize(
+    ("running", "cores", "shared"), [(1, 2, False), (2, 2, True), (9, 64, False)]
+)
+def test_threads_spin_less_only_where_cores_are_short(monkeypatch, running, cores, shared):
+    monkeypatch.setattr(allocator.Path, "read_text", lambda _: f"5.0 5.0 5.0 {running}/144 31615")
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1})
+    monkeypatch.setattr(os, "cpu_count", lambda: cores)
+    assert allocator._cores_are_shared() == shared

@@ -7,6 +7,7 @@ import platform
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
@@ -16,7 +17,7 @@ def claim_process() -> None:
     # A thread that spins for long as it waits starves its partner once the cores are shared.
     # OpenMP reads these as torch is imported.
     if "OMP_WAIT_POLICY" not in os.environ:
-        os.environ.setdefault("GOMP_SPINCOUNT", "2000")
+        os.environ.setdefault("GOMP_SPINCOUNT", "200" if _cores_are_shared() else "2000")
         os.environ.setdefault("KMP_BLOCKTIME", "0")
     # A worker thread needs Python only for moments, and must not wait the usual 5 ms for each.
     sys.setswitchinterval(1e-3)
@@ -25,6 +26,15 @@ def claim_process() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_MAX, 0)
         libc.mallopt(_M_TRIM_THRESHOLD, 2**30)
+
+
+def _cores_are_shared() -> bool:
+    """Whether other work is running now, with too few cores for it and all of our threads."""
+    load = Path("/proc/loadavg")
+    if sys.platform != "linux" or not load.exists():
+        return False
+    others = int(load.read_text().split()[3].partition("/")[0]) - 1
+    return others + len(os.sched_getaffinity(0)) > (os.cpu_count() or 1)
 
 
 @contextmanager
