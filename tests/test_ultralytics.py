@@ -36,8 +36,10 @@ def lively(model):
         elif isinstance(layer, torch.nn.Conv2d) and layer.bias is not None:
             # A new head's bias puts every score under the floor.
             layer.bias.data.clamp_(min=-3)
+    # With and without the frame, or scores reach 1 on the other and tie.
+    images = np.stack([framed(IMAGE, 16), np.pad(IMAGE, ((16, 16), (16, 16), (0, 0)), "wrap")])
     with torch.no_grad():
-        model.model.train()(torch.tensor(framed(IMAGE, 16)).permute(2, 0, 1)[None] / 255)
+        model.model.train()(torch.tensor(images).permute(0, 3, 1, 2) / 255)
     model.model.eval()
     model.overrides["imgsz"] = 160
     return model
