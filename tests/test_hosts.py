@@ -100,8 +100,11 @@ def test_progress_does_not_fill_a_piped_log(monkeypatch, capsys):
 @pytest.mark.parametrize(
     ("running", "cores", "shared"), [(1, 2, False), (2, 2, True), (9, 64, False)]
 )
-def test_threads_spin_less_only_where_cores_are_short(monkeypatch, running, cores, shared):
-    monkeypatch.setattr(allocator.Path, "read_text", lambda _: f"5.0 5.0 5.0 {running}/144 31615")
+def test_threads_spin_less_only_where_cores_are_short(
+    monkeypatch, tmp_path, running, cores, shared
+):
+    (tmp_path / "loadavg").write_text(f"5.0 5.0 5.0 {running}/144 31615")
+    monkeypatch.setattr(allocator, "Path", lambda _: tmp_path / "loadavg")
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1})
     monkeypatch.setattr(os, "cpu_count", lambda: cores)
     assert allocator._cores_are_shared() == shared
