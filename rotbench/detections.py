@@ -9,6 +9,7 @@ import numpy as np
 
 from rotbench.errors import RotbenchError, some
 from rotbench.geometry import Rotation, Size, clip_boxes, nms
+from rotbench.geometry.boxes import bounds
 
 MAX_DETECTIONS = 100
 
@@ -148,7 +149,7 @@ class Detections:
         if self.corners is None:
             return self.replaced(xyxy=rotation.boxes(self.xyxy, boxes), angles=angles)
         corners = rotation.points(self.corners)
-        xyxy = np.concatenate([corners.min(axis=1), corners.max(axis=1)], axis=1)
+        xyxy = bounds(corners)
         if rotation.angle % 90 == 0:
             # The detector's own upright boxes may be tighter than their corners.
             xyxy = rotation.boxes(self.xyxy)

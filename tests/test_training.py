@@ -30,24 +30,17 @@ from tests.test_stock_models import stock_torchvision
 NEW_HEAD = ("--model", "fcos:resnet18", *LIGHT, "--size", 64, "--device", "cpu")
 
 
+def train_command(source, out, *options, start=NEW_HEAD):
+    return "train", source, *start, "--method", "ours4", "--epochs", 2, *options, "--out", out
+
+
 @pytest.fixture
 def train(blocks, tmp_path, rotbench, no_plots):
     """Trains into a folder of this name, and returns the weights."""
 
     def run(name, *options, start=NEW_HEAD, overwrite=False):
         options += ("--overwrite",) * overwrite
-        rotbench(
-            "train",
-            blocks,
-            *start,
-            "--method",
-            "ours4",
-            "--epochs",
-            2,
-            *options,
-            "--out",
-            tmp_path / name,
-        )
+        rotbench(*train_command(blocks, tmp_path / name, *options, start=start))
         path = tmp_path / name / "weights.safetensors"
         return load_file(path) if path.exists() else None
 
@@ -218,17 +211,7 @@ def test_options_that_do_not_apply_are_refused(blocks, tmp_path, rotbench, optio
 
 def test_another_training_replaces_a_model_only_when_asked(train, blocks, tmp_path, rotbench):
     first = train("out")
-    again = (
-        "train",
-        blocks,
-        *NEW_HEAD,
-        "--method",
-        "ours4",
-        "--epochs",
-        1,
-        "--out",
-        tmp_path / "out",
-    )
+    again = train_command(blocks, tmp_path / "out", "--epochs", 1)
     assert "epochs (2 there, 1 now)" in rotbench.fails(*again)
     assert not differing(first, train("out"))
     assert differing(first, train("out", "--epochs", 1, "--overwrite"))

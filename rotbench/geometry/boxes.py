@@ -33,8 +33,13 @@ def clip_boxes(boxes: np.ndarray, size: tuple[int, int]) -> np.ndarray:
 
 
 def bounds(points: np.ndarray) -> np.ndarray:
-    """The smallest box that holds these points."""
-    return np.concatenate([points.min(axis=0), points.max(axis=0)])
+    """The smallest box that holds each set of (..., N, 2) points."""
+    return np.concatenate([points.min(axis=-2), points.max(axis=-2)], axis=-1)
+
+
+def centres_to_xyxy(boxes: np.ndarray) -> np.ndarray:
+    """From (N, 4) rows of centre and size."""
+    return np.hstack([boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, :2] + boxes[:, 2:] / 2])
 
 
 def turned_sides(sides: np.ndarray, cos: Any, sin: Any, rule: str) -> np.ndarray:

@@ -1,8 +1,6 @@
 """A detector and a method, joined into a detector."""
 
-import math
 from collections.abc import Iterable
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -11,6 +9,7 @@ from rotbench.detections import Detections
 from rotbench.detector import Detector
 from rotbench.errors import RotbenchError
 from rotbench.geometry import Size
+from rotbench.geometry.angles import is_angle
 from rotbench.geometry.rotation import size_of
 from rotbench.images import check_rgb
 from rotbench.methods import make_method
@@ -52,7 +51,7 @@ class RobustDetector(Detector):
         check_rgb(image)
         if angle is not None:
             self.check_takes_angle()
-            if not (isinstance(angle, Real) and math.isfinite(angle)):
+            if not is_angle(angle):
                 raise RotbenchError(f"angle: expected a number of degrees, got {angle!r}")
         scale = scale or self.scale(size_of(image))
         cache = ViewCache(ScaledImage(image, scale, self.detector.antialias))

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torchvision import tv_tensors
 
-from rotbench.datasets import Dataset, Sample, load_dataset
+from rotbench.datasets import Dataset, Sample, arguments, load_dataset
 from rotbench.datasets.load import TRAINING_SPLITS
 from rotbench.datasets.records import Notes
 from rotbench.datasets.rotated import rotate_sample
@@ -58,9 +58,8 @@ class RotatedDataset(torch.utils.data.Dataset[Item]):
         seed: int = 0,
         transforms: Callable[[Any, Target], Item] | None = None,
     ) -> None:
-        for name, value, choices in (("boxes", boxes, BOX_RULES), ("canvas", canvas, CANVASES)):
-            if value not in choices:
-                raise RotbenchError(f"{name}: expected one of {', '.join(choices)}, got {value!r}")
+        arguments.choice(boxes, BOX_RULES, "boxes")
+        arguments.choice(canvas, CANVASES, "canvas")
         if not 0 <= upright_share <= 1:
             raise RotbenchError(f"upright_share: expected 0 to 1, got {upright_share!r}")
         self.angles = AngleSet.parse(angles) if isinstance(angles, str) else angles

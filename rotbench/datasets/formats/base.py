@@ -36,6 +36,11 @@ class Format:
     """
 
 
+def image_folder(dataset: Dataset, is_alone: bool) -> Path:
+    """The usual one: `images`, within a folder for each split if there are several."""
+    return Path("" if is_alone else dataset.split, "images")
+
+
 @dataclass(frozen=True)
 class AbsentSplit:
     """The reader of a split that a source names but lacks, so that no other takes its place."""

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from rotbench.datasets import parsing
-from rotbench.datasets.formats.base import Format, Splits
+from rotbench.datasets.formats.base import Format, Splits, image_folder
 from rotbench.datasets.layout import ImageFinder, folded, split_of_folders
 from rotbench.datasets.oriented import corners_of
 from rotbench.datasets.records import Category, Dataset, Instance, Notes, Sample
@@ -73,10 +73,6 @@ def _rows(path: Path, problems: parsing.Problems) -> list[tuple[np.ndarray, str,
             name = parsing.class_name(" ".join(words[8 : -1 if has_flag else None]))
             rows.append((clockwise(corners), name, has_flag and words[-1] != "0"))
     return rows
-
-
-def image_folder(dataset: Dataset, is_alone: bool) -> Path:
-    return Path("" if is_alone else dataset.split, "images")
 
 
 def write(datasets: list[Dataset], root: Path) -> Notes:

@@ -15,7 +15,7 @@ from rotbench.datasets.results.evidence import Evidence
 from rotbench.datasets.results.table import ONLY_BOXES, UNKNOWN_CLASS, Results
 from rotbench.errors import RotbenchError, raise_together, some
 from rotbench.geometry import Size
-from rotbench.geometry.boxes import bounds
+from rotbench.geometry.boxes import bounds, centres_to_xyxy
 from rotbench.geometry.oriented import box_corners
 from rotbench.images import is_image
 from rotbench.system.files import read_lines, walk
@@ -112,8 +112,8 @@ def _are_poses(folder: Path, rows: list[_Row], dataset: Dataset, evidence: Evide
     table = np.reshape([row.values for row in examined], (-1, length))
     sizes = np.reshape([row.size * 2 for row in examined], (-1, 4))
     rings = table[:, : length // 2 * 2].reshape(len(table), length // 2, 2)
-    as_rings = np.hstack([rings.min(axis=1), rings.max(axis=1)]) * sizes
-    as_boxes = _from_centres(table[:, :4]) * sizes
+    as_rings = bounds(rings) * sizes
+    as_boxes = centres_to_xyxy(table[:, :4]) * sizes
     objects = (item for sample in dataset.samples for item in sample.instances)
     points = next((len(item.keypoints) for item in objects if item.keypoints is not None), 0)
     if points and length - 5 in (2 * points, 3 * points):
@@ -141,7 +141,7 @@ def _box(row: _Row, is_pose: bool) -> np.ndarray:
 def _check_columns(folder: Path, rows: list[_Row], xyxy: np.ndarray, evidence: Evidence) -> None:
     sizes = np.reshape([row.size * 2 for row in rows], (-1, 4))
     table = np.reshape([row.values[:5] for row in rows], (-1, 5))
-    after_score = _from_centres(table[:, 1:]) * sizes
+    after_score = centres_to_xyxy(table[:, 1:]) * sizes
     for index, row in enumerate(rows):
         if len(row.values) > 5 and len(row.values) % 2:
             after_score[index] = bounds(row.values[1:].reshape(-1, 2) * row.size)
@@ -152,7 +152,3 @@ def _check_columns(folder: Path, rows: list[_Row], xyxy: np.ndarray, evidence: E
         + np.tile(table[:, 2:4], 2) * sizes / 2,
     }
     evidence.check_boxes(folder, xyxy, others, 2)
-
-
-def _from_centres(boxes: np.ndarray) -> np.ndarray:
-    return np.hstack([boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, :2] + boxes[:, 2:] / 2])

@@ -8,6 +8,7 @@ import numpy as np
 from rotbench.detections import Detections, class_names_of
 from rotbench.errors import RotbenchError
 from rotbench.geometry import Size
+from rotbench.geometry.boxes import centres_to_xyxy
 
 SOFTMAX_TYPES = ("detr", "table-transformer", "yolos")
 """transformers' models whose last logit is "no object"."""
@@ -38,11 +39,6 @@ def names_in_order(names: Any, count: int = 0) -> list[str]:
 def check_finite(name: str, *outputs: np.ndarray) -> None:
     if not all(np.isfinite(output).all() for output in outputs):
         raise RotbenchError(f"{name}: its output is NaN; are its weights damaged?")
-
-
-def centres_to_xyxy(boxes: np.ndarray) -> np.ndarray:
-    """From (N, 4) rows of centre and size."""
-    return np.hstack([boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, :2] + boxes[:, 2:] / 2])
 
 
 def cell_count(size: Size, largest_stride: int = 32) -> int:

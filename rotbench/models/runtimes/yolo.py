@@ -10,16 +10,10 @@ import numpy as np
 from rotbench.detections import Detections, class_names_of
 from rotbench.detector import Detector, detect_padded, rounded_up
 from rotbench.geometry import Size
-from rotbench.geometry.boxes import paired_iou
+from rotbench.geometry.boxes import bounds, centres_to_xyxy, paired_iou
 from rotbench.geometry.oriented import rectangle_corners
 from rotbench.geometry.rotation import size_of
-from rotbench.models.runtimes.decoding import (
-    UnknownLayout,
-    cell_count,
-    centres_to_xyxy,
-    check_finite,
-    with_cells,
-)
+from rotbench.models.runtimes.decoding import UnknownLayout, cell_count, check_finite, with_cells
 
 Network = Callable[[np.ndarray], np.ndarray]
 """From (1, 3, H, W) float32 RGB in 0 to 1, to the first output. It must pickle."""
@@ -106,7 +100,7 @@ class YoloDetector(Detector):
         if self.described.is_oriented:
             # Its angles are radians, clockwise on the screen.
             corners = rectangle_corners(boxes[:, :2], boxes[:, 2:], -np.degrees(table[rows, -1]))
-            boxes = np.hstack([corners.min(axis=1), corners.max(axis=1)])
+            boxes = bounds(corners)
         elif layout is not Layout.ROWS:
             boxes = centres_to_xyxy(boxes)
         # A head that predicts its distances directly can turn a box inside out.

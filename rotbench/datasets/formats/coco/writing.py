@@ -6,13 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from rotbench.datasets import parsing
+from rotbench.datasets.formats.base import image_folder
 from rotbench.datasets.formats.coco.reading import OBJECT_KEYS
 from rotbench.datasets.records import Dataset, Instance, Notes, Sample
 from rotbench.system.files import write_json
-
-
-def image_folder(dataset: Dataset, is_alone: bool) -> Path:
-    return Path("" if is_alone else dataset.split, "images")
 
 
 def write(datasets: list[Dataset], root: Path) -> Notes:

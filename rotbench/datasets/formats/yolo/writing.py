@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import yaml
 
+from rotbench.datasets.formats.base import image_folder
 from rotbench.datasets.formats.yolo.config import POSE_KEYS, STAND_INS
 from rotbench.datasets.layout import split_in
 from rotbench.datasets.records import Dataset, Instance, Notes
@@ -13,10 +14,6 @@ from rotbench.geometry import Size, masks
 from rotbench.geometry.boxes import outline
 from rotbench.geometry.oriented import enclosing_corners
 from rotbench.system.files import write_text
-
-
-def image_folder(dataset: Dataset, is_alone: bool) -> Path:
-    return Path("" if is_alone else dataset.split, "images")
 
 
 def write(datasets: list[Dataset], root: Path) -> Notes:
