@@ -15,6 +15,15 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+def release_memory():
+    """Networks are freed only by the cycle collector, and glibc keeps their pages unless asked."""
+    status = Path("/proc/self/statm")
+    if status.exists() and int(status.read_text().split()[1]) * mmap.PAGESIZE > 1.7e9:
+        gc.collect()
+        if platform.libc_ver()[0] == "glibc":
+            ctypes.CDLL(None).malloc_trim(0)
+
+
 @pytest.fixture
 def rotbench(capsys):
     """Runs a command that must succeed. `.fails` runs one that must end in a one-line error."""
@@ -22,6 +31,7 @@ def rotbench(capsys):
     def call(arguments):
         capsys.readouterr()
         status = main(list(map(str, arguments)))
+        release_memory()
         return SimpleNamespace(status=status, **capsys.readouterr()._asdict())
 
     def succeeds(*arguments):
@@ -50,12 +60,7 @@ def plain_process(monkeypatch):
     """Commands keep the memory that they free, which a process that runs hundreds cannot afford."""
     monkeypatch.setattr("rotbench.cli.claim_process", lambda: None)
     yield
-    # Networks are freed only by the cycle collector, and glibc keeps their pages unless asked.
-    status = Path("/proc/self/statm")
-    if status.exists() and int(status.read_text().split()[1]) * mmap.PAGESIZE > 1.7e9:
-        gc.collect()
-        if platform.libc_ver()[0] == "glibc":
-            ctypes.CDLL(None).malloc_trim(0)
+    release_memory()
 
 
 @pytest.fixture
