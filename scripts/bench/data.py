@@ -130,7 +130,7 @@ def make_dataset(data: Path, work: Path) -> Iterator[Comparison]:
             disagreement=median_pixels_apart,
             tolerance=2,
             command=("make-dataset", source, source.parent.with_suffix(".made")),
-            goal=4 if source == usual else None,
+            aim=4 if source == usual else None,
         )
         if source == usual:
             floor = partial(pixels_alone, source)
@@ -170,7 +170,7 @@ def score(data: Path, work: Path) -> Iterator[Comparison]:
             largest_difference,
             1e-6,
             ("score", *files),
-            goal=30 if images == 5000 else None,
+            aim=30 if images == 5000 else None,
         )
 
 
@@ -210,5 +210,8 @@ def occupancy(data: Path, work: Path) -> Iterator[Comparison]:
             largest_difference,
             0.05,
             command,
-            goal=100,
+            aim=100,
         )
+
+
+GROUPS = {"make-dataset": make_dataset, "score": score, "occupancy": occupancy}
