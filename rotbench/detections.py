@@ -10,6 +10,7 @@ import numpy as np
 from rotbench.errors import RotbenchError, some
 from rotbench.geometry import Rotation, Size, clip_boxes, nms
 from rotbench.geometry.boxes import bounds
+from rotbench.geometry.oriented import box_corners
 
 MAX_DETECTIONS = 100
 
@@ -144,7 +145,12 @@ class Detections:
         return type(self)(**vars(self) | columns)
 
     def rotated(self, rotation: Rotation, boxes: str = "ellipse") -> Self:
-        """As they lie after `rotation`. Oriented boxes turn exactly, others by the rule `boxes`."""
+        """As they lie after `rotation`. Oriented boxes turn exactly, others by the rule `boxes`.
+
+        That is `ellipse`, `corners`, or `oriented`, which makes each one an oriented box.
+        """
+        if boxes == "oriented" and self.corners is None:
+            return self.replaced(corners=box_corners(self.xyxy)).rotated(rotation)
         angles = None if self.angles is None else (self.angles + rotation.angle) % 360
         if self.corners is None:
             return self.replaced(xyxy=rotation.boxes(self.xyxy, boxes), angles=angles)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rotbench.detections import Detections
@@ -11,6 +11,10 @@ from rotbench.errors import RotbenchError
 from rotbench.methods.pooled_view import PooledView
 from rotbench.methods.view_cache import Request
 from rotbench.methods.views import Views
+
+
+SCENES = ("level", "rolled", "overhead", "directionless")
+"""Up is the picture's own; is one other direction; points away from a centre; or is nowhere."""
 
 
 class Unsuited(RotbenchError):
@@ -23,6 +27,8 @@ class MethodOptions:
 
     tta_boxes: str = "ellipse"
     probe: Path | None = None
+    centre: tuple[float, float] | None = None
+    """Of an overhead camera's picture, in its pixels."""
     device: str | None = None
     label_boxes: str | None = None
     """The box rule of the labels that it will be scored against, if there are any."""
@@ -35,6 +41,8 @@ class Result:
     detections: Detections
     angle: float | None = None
     """Its estimate of the image's roll, in degrees counter-clockwise, if it makes one."""
+    scene: str | None = None
+    """Which of `SCENES` it took the image for, if it tells them apart."""
 
 
 class Method(ABC):
@@ -47,7 +55,7 @@ class Method(ABC):
     fingerprint: str | None = None
     """Equal only for methods that give equal results. Without one, no result is reused."""
     uses: frozenset[str] = frozenset()
-    """Which of `angle`, `probe` and `tta_boxes` it reads. The others are refused."""
+    """Which of `angle`, `centre`, `probe` and `tta_boxes` it reads. The others are refused."""
 
     def __init_subclass__(cls) -> None:
         if cls.name == Method.name and not cls.__module__.startswith("rotbench."):
@@ -85,7 +93,7 @@ class Method(ABC):
                 f"{self.name}: expected it to return rotbench.Detections, "
                 f"got {type(result).__name__}"
             )
-        return Result(result.detections.best(views.detector.max_detections), result.angle)
+        return replace(result, detections=result.detections.best(views.detector.max_detections))
 
 
 def refuse_angle_search(method: Method, detector: Detector) -> None:

@@ -71,7 +71,7 @@ def robust(model: Any, method: Any = None, **options: Any) -> RobustDetector:
 
     `model` is whatever `load_detector` takes, and `method` a name or a `Method`. The options are
     the fields of `MethodSettings`: `size`, `device`, `precision`, `weights`, `max_detections`,
-    `tta_boxes`, `probe` and `processor`.
+    `tta_boxes`, `probe`, `centre` and `processor`.
     """
     return make_robust(model, method, MethodSettings.of("robust", **options))
 
@@ -98,12 +98,13 @@ def method_for(
     detector: Detector, method: Any, settings: MethodSettings, label_boxes: str | None = None
 ) -> Method:
     device = settings.device or detector.device
-    return make_method(
-        method, MethodOptions(settings.tta_boxes, settings.probe, device, label_boxes)
+    options = MethodOptions(
+        settings.tta_boxes, settings.probe, settings.centre, device, label_boxes
     )
+    return make_method(method, options)
 
 
 def refuse_unused(settings: MethodSettings, methods: Iterable[Method]) -> None:
     uses = {method.name: method.uses for method in methods}
-    unused = {"probe", "tta_boxes"}.difference(*uses.values())
+    unused = {"centre", "probe", "tta_boxes"}.difference(*uses.values())
     settings.refuse(unused, f"it is not used by {', '.join(uses)}")

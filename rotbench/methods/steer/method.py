@@ -5,18 +5,21 @@ from dataclasses import astuple
 
 import numpy as np
 
+from rotbench.detections import Detections
 from rotbench.detector import Detector
+from rotbench.geometry import signed
 from rotbench.methods.method import Method, MethodOptions, Result, refuse_angle_search
 from rotbench.methods.scaled_image import ScaledImage
 from rotbench.methods.steer import orientation
-from rotbench.methods.steer.fusion import detect_planned
+from rotbench.methods.steer.fusion import combine, detect_planned
 from rotbench.methods.steer.planning import (
     Constants,
     ViewPlan,
     choose_views,
     views_for_known_roll,
 )
-from rotbench.methods.steer.probe import SHIPPED, Probe
+from rotbench.methods.steer.probe import SHIPPED, Probe, likeliest
+from rotbench.methods.steer.scene import Scene
 from rotbench.methods.views import Views
 from rotbench.system.files import file_hash, fingerprint
 
@@ -37,18 +40,35 @@ class Steer(Method):
         return detector
 
     def plan(self, views: Views) -> list[float]:
-        plan = self._choose(views)
+        if views.known_angle is None:
+            plan = choose_views(self.scene_of(views).probabilities, self.constants)
+        else:
+            plan = views_for_known_roll(views.known_angle, self.constants)
         return [turn for turn in (*plan.quarters, plan.upright) if turn is not None]
 
     def run(self, views: Views) -> Result:
-        plan = self._choose(views)
-        return Result(detect_planned(plan, views, self.boxes, self.constants), plan.angle)
+        if views.known_angle is None:
+            return self.run_in(self.scene_of(views), views)
+        plan = views_for_known_roll(views.known_angle, self.constants)
+        return Result(self.run_plan(plan, views), plan.angle)
 
-    def _choose(self, views: Views) -> ViewPlan:
-        if views.known_angle is not None:
-            return views_for_known_roll(views.known_angle, self.constants)
+    def scene_of(self, views: Views) -> Scene:
+        """Ask the probe."""
         probabilities = self.probe.probabilities(views.shared("orientation", self._describe))
-        return choose_views(np.roll(probabilities, round(views.quarter_turn)), self.constants)
+        probabilities = np.roll(probabilities, round(views.quarter_turn))
+        is_level = abs(signed(likeliest(probabilities)[0])) <= self.constants.level_within
+        return Scene("level" if is_level else "rolled", probabilities)
+
+    def run_in(self, scene: Scene, views: Views) -> Result:
+        """Run what this scene calls for."""
+        plan = choose_views(scene.probabilities, self.constants)
+        return Result(self.run_plan(plan, views), plan.angle, scene.kind)
+
+    def run_plan(self, plan: ViewPlan, views: Views, tiled: bool = True) -> Detections:
+        """Run these views and fuse them. `tiled` allows the extra passes of a fixed input."""
+        if tiled:
+            return detect_planned(plan, views, self.boxes, self.constants)
+        return combine(plan, lambda turn: views.detect_at(turn, self.boxes), self.constants)
 
     def _describe(self, image: ScaledImage) -> np.ndarray:
         square = orientation.scene_square(image.pixels, image.outline)
