@@ -12,7 +12,6 @@ from rotbench.methods.pooled_view import PooledView
 from rotbench.methods.view_cache import Request
 from rotbench.methods.views import Views
 
-
 SCENES = ("level", "rolled", "overhead", "directionless")
 """Up is the picture's own; is one other direction; points away from a centre; or is nowhere."""
 
