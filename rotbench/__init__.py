@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from rotbench.metrics.occupancy import measure_occupancy as measure_occupancy
     from rotbench.models import load_detector as load_detector
     from rotbench.training.rotated_dataset import RotatedDataset as RotatedDataset
+    from rotbench.video.reading import Video as Video
+    from rotbench.video.stream import Stream as Stream
 
 # Imported on first use, so that `rotbench --help` pays for none of it.
 _HOMES = {
@@ -37,6 +39,8 @@ _HOMES = {
     "RotatedDataset": "training.rotated_dataset",
     "Rotation": "geometry",
     "RotbenchError": "errors",
+    "Stream": "video.stream",
+    "Video": "video.reading",
     "View": "methods.views",
     "Views": "methods.views",
     "evaluate": "jobs.evaluate",

@@ -7,7 +7,18 @@ import sys
 from tests.helpers import BLOBS, ROOT, write_json
 
 LAYERS = [
-    *("cli", "jobs", "report", "training", "evaluation", "methods", "models", "acf", "metrics"),
+    *(
+        "cli",
+        "jobs",
+        "report",
+        "training",
+        "evaluation",
+        "video",
+        "methods",
+        "models",
+        "acf",
+        "metrics",
+    ),
     *("datasets", "detector", "detections", "drawing", "images", "settings", "geometry"),
     *("system", "errors"),
 ]

@@ -16,8 +16,8 @@ from rotbench.system.files import read_text
 _Steps = tuple[str, ...]
 _NAME_WORDS = ("file", "path", "name", "image")
 _ANGLE = re.compile("angle|roll")
-_OTHER_AXIS = re.compile("pitch|yaw|heading|tilt")
-_RADIANS = re.compile(r"(?<![A-Za-z])(rad|RAD)|Rad|radian")
+OTHER_AXIS = re.compile("pitch|yaw|heading|tilt")
+RADIANS = re.compile(r"(?<![A-Za-z])(rad|RAD)|Rad|radian")
 _TITLE_ROWS = 20
 
 
@@ -64,7 +64,7 @@ def _match(image: Path, rows_ending: dict[_Steps, list[_Steps]]) -> tuple[int, _
 
 
 def _read(path: Path) -> dict[_Steps, float]:
-    rows = _rows(path)
+    rows = read_rows(path)
     first, name_column, angle_column = _find_header(path, [row for _, row in rows])
     width = len(rows[max(first - 1, 0)][1]) if rows else 0
     problems, rolls = parsing.Problems(), dict[_Steps, float]()
@@ -74,14 +74,14 @@ def _read(path: Path) -> dict[_Steps, float]:
                 raise RotbenchError(f"expected a file name and one angle, got {row!r:.60}")
             if not row[name_column]:
                 raise RotbenchError("its file name is empty")
-            roll = parsing.number(_plain(row[angle_column]), "angle")
+            roll = parsing.number(plain_number(row[angle_column]), "angle")
             if rolls.setdefault(tuple(map(folded, parts_of(row[name_column]))), roll) != roll:
                 raise RotbenchError(f"{row[name_column]} has two angles")
     raise_together(problems)
     return rolls
 
 
-def _rows(path: Path) -> list[tuple[int, list[str]]]:
+def read_rows(path: Path) -> list[tuple[int, list[str]]]:
     """The rows that hold anything, with their line numbers."""
     text = read_text(path)
     # The last lines are data, where a comma beside a tab or a semicolon is a decimal one.
@@ -95,12 +95,13 @@ def _rows(path: Path) -> list[tuple[int, list[str]]]:
     return [(line, row) for line, row in rows if any(row)]
 
 
-def _plain(cell: str) -> str:
+def plain_number(cell: str) -> str:
+    """The cell without a decimal comma, a typographer's minus or a degree sign."""
     return cell.replace("\u2212", "-").replace(",", ".").removesuffix("°")
 
 
-def _is_number(cell: str) -> bool:
-    return bool(re.fullmatch(r"[-+]?[\d.]+(e[-+]?\d+)?\s*", _plain(cell), re.IGNORECASE))
+def is_number(cell: str) -> bool:
+    return bool(re.fullmatch(r"[-+]?[\d.]+(e[-+]?\d+)?\s*", plain_number(cell), re.IGNORECASE))
 
 
 def _is_image(cell: str) -> bool:
@@ -112,22 +113,27 @@ def _find_header(path: Path, rows: list[list[str]]) -> tuple[int, int, int]:
     # Titles can hold any words, so the header is the last such row before the data.
     for index in reversed(range(min(len(rows) - 1, _TITLE_ROWS))):
         header = [cell.lower() for cell in rows[index]]
-        angles = [at for at, cell in enumerate(header) if _ANGLE.search(cell)]
-        angles = [at for at in angles if not _OTHER_AXIS.search(header[at])]
-        is_data = any(map(_is_number, header)) or any(map(_is_image, header))
+        angles = roll_columns(header)
+        is_data = any(map(is_number, header)) or any(map(_is_image, header))
         if is_data or not angles or (name := _name_column(header, rows[-1], angles)) is None:
             continue
-        if len(angles) > 1 or _RADIANS.search(rows[index][angles[0]]):
-            raise _not_degrees(path, rows[index])
+        if len(angles) > 1 or RADIANS.search(rows[index][angles[0]]):
+            raise not_degrees(path, rows[index])
         return index + 1, name, angles[0]
     if rows and any(rows[-1][2:]):
         raise RotbenchError(f"{path}: with over two columns, it needs a header with file and angle")
     first = 0
-    while first < len(rows) - 1 and not any(_is_image(c) or _is_number(c) for c in rows[first]):
+    while first < len(rows) - 1 and not any(_is_image(c) or is_number(c) for c in rows[first]):
         first += 1
-    if first and any(_RADIANS.search(c) or _OTHER_AXIS.search(c) for c in rows[first - 1][1:]):
-        raise _not_degrees(path, rows[first - 1])
+    if first and any(RADIANS.search(c) or OTHER_AXIS.search(c) for c in rows[first - 1][1:]):
+        raise not_degrees(path, rows[first - 1])
     return first, 0, 1
+
+
+def roll_columns(header: list[str]) -> list[int]:
+    """The columns that these lower-case titles call a roll, or an angle about no other axis."""
+    angles = [at for at, cell in enumerate(header) if _ANGLE.search(cell)]
+    return [at for at in angles if not OTHER_AXIS.search(header[at])]
 
 
 def _name_column(header: list[str], sample: list[str], angles: list[int]) -> int | None:
@@ -139,5 +145,5 @@ def _name_column(header: list[str], sample: list[str], angles: list[int]) -> int
     return next(iter(holding + titled), None)
 
 
-def _not_degrees(path: Path, header: list[str]) -> RotbenchError:
+def not_degrees(path: Path, header: list[str]) -> RotbenchError:
     return RotbenchError(f"{path}: expected one column of rolls, in degrees, got {header}")

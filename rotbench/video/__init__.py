@@ -1,0 +1,1 @@
+"""Video: reading and writing it, and following a camera's roll from frame to frame."""
