@@ -1,5 +1,6 @@
 """The commands that make and use models."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -63,14 +64,23 @@ def train(source: Path, model: str | None, out: Path, **given: Any) -> None:
 
 
 @click.command()
-@click.argument("inputs", metavar="IMAGE_OR_FOLDER...", nargs=-1, required=True, type=PATH)
+@click.argument("inputs", metavar="INPUT...", nargs=-1, required=True)
 @click.option("--model", default=DEFAULT_MODEL, help="As for eval.")
 @click.option("--method", help="[default: a trained folder's own, else steer]")
 @options.of(PredictSettings)
-def predict(inputs: tuple[Path, ...], **given: Any) -> None:
-    """Detect objects in images at any angle, and write JSON and pictures."""
+def predict(inputs: tuple[str, ...], **given: Any) -> None:
+    """Detect objects in images and videos at any angle, and write JSON and pictures.
+
+    An INPUT is an image, a video or a folder of them. Or it is one live source: camera:N, a named
+    pipe, or an address such as rtsp://HOST/PATH, which is read until it ends or you press Ctrl-C.
+    """
+    # FFmpeg's own messages repeat a stream's address, password and all.
+    os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
+    import cv2
+
     from rotbench.jobs.predict import predict
 
+    cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
     say(f"Detections: {predict(inputs, **given)}")
 
 

@@ -50,8 +50,21 @@ class PredictSettings(OutputSettings, MethodSettings):
     angle: str | None = setting(
         None,
         click.STRING,
-        "The known roll for steer, or a CSV of file names and rolls.",
+        "The known roll for steer, or a CSV of rolls: by file name, or by time in one video.",
         metavar="DEG|CSV",
+    )
+    log_start: str | None = setting(
+        None,
+        click.STRING,
+        "The time in --angle's CSV, written as it is there, of the first frame.  [default: 0]",
+        metavar="TIME",
+    )
+    level: bool = setting(False, click.BOOL, "Turn the pictures and videos upright, with steer.")
+    duration: float | None = setting(
+        None,
+        click.FloatRange(0, min_open=True),
+        "Stop each video, camera or stream after so long.",
+        metavar="SECONDS",
     )
     draw_above: float = setting(0.5, click.FLOAT, "The lowest score that is drawn.")
     rotation_map: bool = setting(False, click.BOOL, "Also draw an ACF model's rotation map.")
