@@ -1,25 +1,84 @@
-"""The GPU against the CPU."""
+"""The GPU against the CPU. Without one, `test_devices.py` runs these on a pretend GPU."""
+
+import socket
+import sys
 
 import pytest
 import torch
 
-from rotbench import load_detector
-from rotbench.methods.robust import robust
+from rotbench import evaluate, load_dataset, load_detector, robust
+from rotbench.datasets.results import read_results
+from rotbench.evaluation.staging import Staging
+from rotbench.geometry import AngleSet
+from rotbench.methods.pooled_view import PooledView
+from rotbench.methods.steer import orientation
 from rotbench.models.assembled import HEADS
-from tests.helpers import LIGHT, assert_same_detections, read_csv, texture
-from tests.networks import random_detector
+from rotbench.training.angles import Example, Picture
+from rotbench.training.cache import FeatureCache
+from rotbench.training.checkpoint import Checkpoint, Progress
+from rotbench.training.inputs import Inputs
+from rotbench.training.labels import Labeller
+from rotbench.training.recipes import Schedule
+from rotbench.training.step import Stepper
+from tests import blobs
+from tests.helpers import LIGHT, assert_same_detections, read_csv, read_json, texture
+from tests.networks import random_detector, random_detr, write_photos
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
+IS_PRETEND = "pretend_gpu" in sys.modules
+
+
+@pytest.fixture(autouse=True)
+def full_precision(monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+
 
 @pytest.mark.parametrize("head", HEADS)
-def test_detections_agree(head, monkeypatch):
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+def test_detections_agree(head):
     detector, image = random_detector(f"{head}:resnet18"), texture(150, 100)
-    on_cpu = robust(detector, "ours8")(image)
+    on_cpu = robust(detector, "ours8-untuned")(image)
     assert_same_detections(
-        robust(detector.to("cuda"), "ours8")(image), on_cpu, pixels=0.5, score=1e-2
+        robust(detector.to("cuda"), "ours8-untuned")(image), on_cpu, pixels=0.5, score=1e-2
     )
+
+
+@pytest.mark.parametrize("name", ["detr", "fasterrcnn"])
+def test_a_sweep_in_mixed_batches_agrees(name, tmp_path, no_plots):
+    detector = random_detr() if name == "detr" else random_detector("fasterrcnn:resnet18")
+    images = [texture(100 - 9 * seed, 50 + 11 * seed, seed) for seed in range(4)]
+    dataset = load_dataset(write_photos(tmp_path / "in", images))
+    for device in ("cpu", "cuda"):
+        evaluate(dataset, detector.to(device), "tta4", "30", size=96, out=tmp_path / device)
+    on_cpu, on_gpu = (
+        read_results(path, dataset, as_written=True)
+        for path in sorted(tmp_path.glob("c*/detections/*.json"))
+    )
+    for index in range(4):
+        assert_same_detections(on_gpu.in_sample(index), on_cpu.in_sample(index), 0.5, 1e-2)
+
+
+def test_steers_encoder_obeys_the_device_beside_a_function(monkeypatch):
+    encoder, devices = orientation._encoder, []
+
+    def recording(device):
+        model, positions = encoder(device)
+        devices.append(model.device.type)
+        return model, positions
+
+    if not any(orientation.ENCODER in str(name) for name in cached_models()):
+        pytest.skip("needs steer's encoder, which this test does not download")
+    monkeypatch.setattr(orientation, "_encoder", recording)
+    for device in ("cpu", "cuda"):
+        devices.clear()
+        robust(blobs.detect, "steer", device=device)(texture(150, 100))
+        assert set(devices) == {device}
+
+
+def cached_models():
+    from huggingface_hub import scan_cache_dir
+
+    return [repository.repo_id for repository in scan_cache_dir().repos]
 
 
 @pytest.mark.parametrize("precision", ["bfloat16", "float16"])
@@ -31,20 +90,100 @@ def test_shorter_types_agree(precision):
     assert (rounded - exact).norm() < 0.05 * exact.norm()
 
 
+@pytest.mark.skipif(IS_PRETEND, reason="takes minutes on a CPU")
 @pytest.mark.parametrize("head", HEADS)
-def test_mixed_precision_trains_a_model_that_the_cpu_opens(head, blocks, tmp_path, rotbench):
-    options = (
-        "--model",
-        f"{head}:resnet18",
-        *LIGHT,
-        "--size",
-        96,
-        "--method",
-        "ours4",
-        "--epochs",
-        30,
-    )
-    rotbench("train", blocks, *options, "--device", "cuda", "--out", tmp_path / "out")
+def test_mixed_precision_learns(head, blocks, tmp_path, rotbench, untrained_backbones):
+    options = "--model", f"{head}:resnet18", *LIGHT, "--size", 96, "--method", "ours4"
+    rotbench("train", blocks, *options, "--epochs", 30, "--out", tmp_path / "out")
     losses = [float(row["loss"]) for row in read_csv(tmp_path / "out" / "log.csv")]
     assert losses[-1] < losses[0]
+
+
+@pytest.fixture
+def untrained_backbones(monkeypatch):
+    from rotbench.models import backbones
+    from tests.helpers import randomise_norms
+
+    resnet = backbones._resnet
+    monkeypatch.setattr(backbones, "_resnet", lambda name, _: randomise_norms(resnet(name, False)))
+
+
+@pytest.mark.parametrize("options", [(), ("--cache-gb", 1e-4), ("--train-backbone",)])
+def test_training_keeps_its_angles_and_writes_a_model_that_the_cpu_opens(
+    options, blocks, tmp_path, rotbench, untrained_backbones, no_plots
+):
+    model = "--model", "fcos:resnet18", *LIGHT, "--size", 48, "--method", "ours4"
+    rotbench("train", blocks, *model, *options, "--epochs", 3, "--out", tmp_path / "out")
+    assert read_json(tmp_path / "out" / "model.json")["training"]["angles_a_photo"] == 3
     assert load_detector(tmp_path / "out", device="cpu").classes == ("red", "green", "blue")
+    # Of a cache that cannot hold every angle, only the uprightness score is written.
+    assert (len(list(tmp_path.glob("feature-cache/*"))) > 1) == (not options)
+
+
+def stepper_and_batch(head, device, blocks):
+    staging, detector = Staging(AngleSet()), random_detector(f"{head}:resnet18").to(device)
+    inputs = Inputs(detector, staging, FeatureCache(None, 0))
+    schedule = Schedule(False, True, epochs=1, batch_size=2, steps_per_epoch=99, learning_rate=1e-3)
+    examples = [
+        Example(Picture(photo, 30 * photo, sample=sample), PooledView(0.0))
+        for photo, sample in enumerate(load_dataset(blocks).samples[:2])
+    ]
+    stepper = Stepper(inputs, Labeller(staging, [0, 1, 1]), schedule, parts=1)
+    return stepper, [(example, inputs.fetch(example)) for example in examples]
+
+
+def weights_of(stepper):
+    return torch.cat([weight.detach().flatten().cpu() for weight in stepper.network.parameters()])
+
+
+@pytest.mark.parametrize("head", HEADS)
+def test_a_mixed_precision_step_moves_the_weights_and_fetches_nothing(head, blocks, monkeypatch):
+    connections = []
+
+    def refuse(*arguments, **options):
+        connections.append(arguments)
+        raise OSError("no network in this test")
+
+    monkeypatch.setattr(socket, "getaddrinfo", refuse)
+    monkeypatch.setattr(socket.socket, "connect", refuse)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
+    stepper, batch = stepper_and_batch(head, "cuda", blocks)
+    before = weights_of(stepper)
+    assert stepper.step(0, batch, 2) > 0
+    assert weights_of(stepper).isfinite().all() and not torch.equal(before, weights_of(stepper))
+    assert not connections
+
+
+def test_float16_resumes_from_a_cpu_and_takes_an_empty_share(blocks, monkeypatch):
+    on_cpu, batch = stepper_and_batch("fcos", "cpu", blocks)
+    on_cpu.step(0, batch, 2)
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **_: False)
+    stepper, batch = stepper_and_batch("fcos", "cuda", blocks)
+    assert stepper.scaler.is_enabled()
+    Checkpoint.take(on_cpu, Progress()).restore(stepper)
+    assert torch.equal(weights_of(stepper), weights_of(on_cpu))
+    with monkeypatch.context() as patch:
+        patch.setattr("rotbench.training.step.world_size", lambda: 2)
+        patch.setattr(torch.distributed, "all_reduce", lambda flat: flat.add_(1))
+        assert stepper.step(1, [], 1) == 1
+    before = weights_of(stepper)
+    assert not torch.equal(before, weights_of(on_cpu))
+    # The scale starts too high, and steps are skipped while it comes down.
+    assert any(
+        stepper.step(number, batch, 2) and not torch.equal(before, weights_of(stepper))
+        for number in range(2, 14)
+    )
+
+
+@pytest.mark.skipif(not IS_PRETEND, reason="only the pretend GPU counts")
+@pytest.mark.parametrize("method", ["vanilla", "tta4"])
+@pytest.mark.parametrize("name", ["detr", "fasterrcnn"])
+def test_32_images_take_few_launches_and_under_a_wait_each(name, method, tmp_path):
+    from scripts.bench.pretend import counted_sweep
+
+    detector = random_detr() if name == "detr" else random_detector("fasterrcnn:resnet18")
+    images = [texture(30 + seed, 64 - seed, seed) for seed in range(32)]
+    dataset = load_dataset(write_photos(tmp_path, images))
+    launches, waits = counted_sweep(detector.to("cuda"), method, dataset, size=48)
+    alone, _ = counted_sweep(detector, method, dataset, size=48, images=1)
+    assert launches < alone / 4 and 0 < waits < 1

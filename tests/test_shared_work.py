@@ -8,10 +8,9 @@ from rotbench import Rotation, evaluate, load_dataset
 from rotbench.datasets.results import read_results
 from rotbench.geometry import around_circle
 from rotbench.images import encode_image, read_image
-from rotbench.methods import make_method, pooled_maps
+from rotbench.methods import batching, make_method, pooled_maps
 from rotbench.methods.pooled_view import PooledView
 from rotbench.methods.robust import robust
-from rotbench.methods.sampling import DeviceImage
 from rotbench.methods.scaled_image import ScaledImage
 from rotbench.models.split import Backbone
 from tests.helpers import assert_same_detections, texture, write_coco
@@ -70,10 +69,10 @@ def test_running_out_of_memory_shrinks_the_batch(monkeypatch):
             raise torch.OutOfMemoryError
         return forward(self, images)
 
-    monkeypatch.setitem(pooled_maps.BATCH_SIZES, "cpu", 4)
+    monkeypatch.setitem(batching.BATCH_SIZES, "cpu", 4)
     monkeypatch.setattr(Backbone, "forward", fits_two)
     assert_same_detections(detect(IMAGE[:, :60]), expected)
-    assert sizes == [4, 2, 2] and pooled_maps.BATCH_SIZES["cpu"] == 4
+    assert sizes == [4, 2, 2] and batching.BATCH_SIZES["cpu"] == 4
 
 
 @torch.no_grad()
@@ -103,13 +102,6 @@ def test_a_blend_finds_the_same_at_every_quarter_turn():
     assert_same_detections(detect(np.rot90(IMAGE)), detect(IMAGE).rotated(quarter))
 
 
-@pytest.mark.parametrize("angle", [0, 90, 22.5, 135, 301])
-def test_views_made_on_a_device_are_the_same_views(angle):
-    views = ScaledImage(Rotation.of(20, (91, 60)).image(IMAGE))
-    made = DeviceImage(views, torch.device("cpu")).pixels_at(angle).numpy().astype(int)
-    assert np.abs(made - views.pixels_at(angle)).max() <= bool(angle % 90)
-
-
 @torch.no_grad()
 def test_pooling_on_a_device_never_waits_for_a_value(passes):
     """The meta device has shapes and no values, so reading one back would be an error."""
@@ -118,7 +110,7 @@ def test_pooling_on_a_device_never_waits_for_a_value(passes):
     backbone = random_detector("fcos:resnet18").backbone.to("meta")
     [(maps, _, _)] = pooled_maps.pool_views(backbone, ScaledImage(IMAGE), [pool])
     assert [level.shape for level in maps] == [level.shape for level in expected]
-    assert all(image.is_meta for image in passes[8:]) and len(passes) == 16
+    assert all(level.is_meta for level in maps) and len(passes) == 16
 
 
 @pytest.mark.parametrize("backbone", ["resnet18", "resnet50_dcn", "swin_t"])

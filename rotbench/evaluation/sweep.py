@@ -1,29 +1,33 @@
 """Running every row on every image and angle, with each distinct view computed once."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from safetensors.numpy import load_file, save
 
-from rotbench.datasets import Dataset
+from rotbench.datasets import Dataset, Sample
 from rotbench.datasets.names import match_classes
 from rotbench.detections import Detections
 from rotbench.evaluation.rows import Row
 from rotbench.evaluation.staging import Staging
 from rotbench.geometry import normalise
+from rotbench.methods.batching import BatchSize
+from rotbench.methods.method import SCENES
 from rotbench.methods.scaled_image import ScaledImage
-from rotbench.methods.view_cache import ViewCache
+from rotbench.methods.view_cache import Request, ViewCache, count_passes, detect_together
 from rotbench.methods.views import Views
 from rotbench.system.files import file_stamp, fingerprint, write_bytes
 from rotbench.system.processes import my_share, progress
-from rotbench.system.threads import prefetched
+from rotbench.system.threads import ahead, preparing_threads
 
 # Columns of the costs that are kept for each trial, which is one row of the sweep at one angle.
-PASSES, SECONDS, ESTIMATED_ANGLE, UNMATCHED = range(4)
+# The scene is an index into `SCENES`. Like the angle, it is NaN if the method gives none.
+PASSES, SECONDS, ESTIMATED_ANGLE, UNMATCHED, SCENE = COST_COLUMNS = range(5)
 
 
 class _Trial(NamedTuple):
@@ -37,10 +41,23 @@ class _Trial(NamedTuple):
 class _Resampling:
     """An image at one angle and scale, and the trials that it serves."""
 
-    image: ScaledImage
+    sample: Sample
+    read: Callable[[], np.ndarray]
+    """The photo, decoded once for all of its resamplings."""
+    angle: float
+    resizing: tuple[float, bool]
     trials: list[_Trial]
     is_last: bool
     """Of its image."""
+
+
+class _Planned(NamedTuple):
+    """A resampling whose methods have said which views they want."""
+
+    cache: ViewCache
+    requests: list[Request]
+    views: dict[_Trial, Views]
+    is_last: bool
 
 
 @dataclass(frozen=True)
@@ -60,7 +77,7 @@ class ImageResult:
 
 
 class Sweep:
-    """Each image's result is a file in `folder`, so a lost process loses only its current image."""
+    """Each image's result is a file in `folder`, so a lost process loses only what it was doing."""
 
     def __init__(
         self,
@@ -79,9 +96,9 @@ class Sweep:
         """Do this process's share of the images that are not done."""
         mine = my_share(range(len(self.dataset.samples)))
         todo = [index for index in mine if not self._path(index).exists()]
-        resamplings = prefetched(one for index in todo for one in self._resamplings(index))
-        for index in progress(todo, len(todo), "eval"):
-            write_bytes(self._path(index), save(vars(self._compute(resamplings))))
+        results = zip(todo, self._compute(todo), strict=True)
+        for index, result in progress(results, len(todo), "eval"):
+            write_bytes(self._path(index), save(vars(result)))
 
     def stored_work_holds(self) -> bool:
         """Without fingerprints, the fullest stored result is computed again and compared."""
@@ -90,7 +107,7 @@ class Sweep:
             return True
         index = max(done, key=lambda index: self._path(index).stat().st_size)
         then = load_file(self._path(index))["found"]
-        now = self._compute(self._resamplings(index)).found
+        [now] = (result.found for result in self._compute([index]))
         return then.shape == now.shape and np.allclose(then, now, atol=1e-4, equal_nan=True)
 
     def discard_stored_work(self) -> None:
@@ -102,7 +119,7 @@ class Sweep:
 
     def _path(self, index: int) -> Path:
         """Named by the image file's stamp too, so that only a replaced image is done again."""
-        stamp = fingerprint(file_stamp(self.dataset.samples[index].path))
+        stamp = fingerprint(file_stamp(self.dataset.samples[index].path), len(COST_COLUMNS))
         return self.folder / f"{index}-{stamp}.safetensors"
 
     def _resamplings(self, index: int) -> Iterator[_Resampling]:
@@ -115,32 +132,37 @@ class Sweep:
             for number, row in enumerate(self.rows):
                 resizing = row.scale(size), row.detector.antialias
                 trials[base, resizing].append(_Trial(number, place, round(angle - base)))
-        pixels = sample.read()
+        read = cache(sample.read)
         for count, ((base, resizing), served) in enumerate(trials.items(), 1):
-            turned = self.staging.rotation(sample, base).image(pixels)
-            yield _Resampling(ScaledImage(turned, *resizing), served, count == len(trials))
+            yield _Resampling(sample, read, base, resizing, served, count == len(trials))
 
-    def _compute(self, resamplings: Iterable[_Resampling]) -> ImageResult:
-        """The result of the image whose resamplings come next."""
-        outcomes = {}
-        for resampling in resamplings:
-            cache, requests = ViewCache(resampling.image), []
-            views = {
-                trial: Views(cache, self.rows[trial.row].detector, trial.quarter_turn)
-                for trial in resampling.trials
-            }
-            for trial, own in views.items():
-                requests += self.rows[trial.row].method.requests(own)
-            cache.detect(requests)
-            for trial, own in views.items():
-                outcomes[trial] = self._run_trial(self.rows[trial.row], own)
-            if resampling.is_last:
-                break
-        found, costs = zip(*(outcomes[trial] for trial in sorted(outcomes)), strict=True)
-        packed = np.concatenate(found)
-        if np.isnan(packed[:, 6:]).all():
-            packed = packed[:, :6].copy()
-        return ImageResult(packed, np.cumsum([0, *map(len, found)]), np.array(costs))
+    def _compute(self, indices: Iterable[int]) -> Iterator[ImageResult]:
+        """Each image's result. On a GPU, the views of several images share their batches."""
+        devices = (row.detector.device for row in self.rows)
+        device = next((device for device in devices if device not in (None, "cpu")), None)
+        resamplings = (one for index in indices for one in self._resamplings(index))
+        prepared = ahead(self._resample, resamplings, preparing_threads(device))
+        planned = (self._plan(*one) for one in prepared)
+        batch_size, outcomes = BatchSize(), {}
+        for window in batch_size.windows(planned, lambda one: count_passes(one.requests), device):
+            detect_together([(one.cache, one.requests) for one in window], batch_size)
+            for one in window:
+                for trial, views in one.views.items():
+                    outcomes[trial] = self._run_trial(self.rows[trial.row], views)
+                if one.is_last:
+                    yield _packed([outcomes.pop(trial) for trial in sorted(outcomes)])
+
+    def _resample(self, resampling: _Resampling) -> tuple[_Resampling, ScaledImage]:
+        rotation = self.staging.rotation(resampling.sample, resampling.angle)
+        return resampling, ScaledImage(rotation.image(resampling.read()), *resampling.resizing)
+
+    def _plan(self, resampling: _Resampling, image: ScaledImage) -> _Planned:
+        planned = _Planned(ViewCache(image), [], {}, resampling.is_last)
+        for trial in resampling.trials:
+            row = self.rows[trial.row]
+            planned.views[trial] = Views(planned.cache, row.detector, trial.quarter_turn)
+            planned.requests.extend(row.method.requests(planned.views[trial]))
+        return planned
 
     def _run_trial(self, row: Row, views: Views) -> tuple[np.ndarray, list[float]]:
         result = row.method.result(views)
@@ -150,7 +172,8 @@ class Sweep:
         columns = [found.xyxy, found.scores, labels, corners.reshape(-1, 8)]
         packed = np.column_stack(columns).astype(np.float32)
         angle = np.nan if result.angle is None else result.angle
-        return packed[labels >= 0], [views.passes, views.seconds, angle, (labels < 0).sum()]
+        scene = np.nan if result.scene is None else SCENES.index(result.scene)
+        return packed[labels >= 0], [views.passes, views.seconds, angle, (labels < 0).sum(), scene]
 
     def _label(self, name: str) -> int:
         """The dataset's index for a model's class name, or -1."""
@@ -159,3 +182,11 @@ class Sweep:
             match = match_classes([name], names, self.class_map).get(name)
             self._labels[name] = -1 if match is None else names.index(match)
         return self._labels[name]
+
+
+def _packed(outcomes: list[tuple[np.ndarray, list[float]]]) -> ImageResult:
+    found, costs = zip(*outcomes, strict=True)
+    packed = np.concatenate(found)
+    if np.isnan(packed[:, 6:]).all():
+        packed = packed[:, :6].copy()
+    return ImageResult(packed, np.cumsum([0, *map(len, found)]), np.array(costs))

@@ -1,22 +1,22 @@
 """Feature pooling's arithmetic: turn each view's maps back, and keep running totals."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from itertools import chain
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from rotbench.errors import RotbenchError
+from rotbench.geometry import Size
+from rotbench.methods.batching import BatchSize, batches
 from rotbench.methods.pooled_view import PooledView
-from rotbench.methods.sampling import DeviceImage, turn_back
+from rotbench.methods.sampling import turn_back
 from rotbench.methods.scaled_image import ScaledImage
-from rotbench.models.devices import TOO_LARGE, Stopwatch
+from rotbench.models.devices import Stopwatch, TooLarge
 from rotbench.models.split import Backbone, Maps
+from rotbench.system.threads import in_threads
 
-# One view already fills a CPU's cores, and a batch only spills out of its caches.
-BATCH_SIZES = {"cpu": 1, "accelerator": 4}
 _LARGEST_LOG_WEIGHT = 30
 
 
@@ -75,40 +75,105 @@ class _RunningBlend(_RunningMaximum):
         return [torch.cat([own, total / weight, most]) for own, total, weight, most in levels]
 
 
-def pool_views(
-    backbone: Backbone,
-    image: ScaledImage,
-    views: Iterable[PooledView],
-    timings: dict[float, Stopwatch] | None = None,
-) -> Iterator[PooledMaps]:
-    """Each view's pooled maps as soon as they are whole. An angle passes the backbone once.
+class Pooling:
+    """The views of one image, pooled from the maps of its `angles`, which may come in any order."""
 
-    `timings` receives the time that each pass took.
-    """
-    views, timings = list(views), {} if timings is None else timings
-    source = image if backbone.device.type == "cpu" else DeviceImage(image, backbone.device)
-    deciding = {turn.angle for view in views for turn in _candidates(view) if view.turns_upright}
-    held = dict(_passes(backbone, source, deciding, timings))
-    served = defaultdict(list)
-    for view in views:
-        served[_most_upright(view, held) if view.turns_upright else view].append(view)
+    def __init__(self, backbone: Backbone, image: ScaledImage, views: Iterable[PooledView]) -> None:
+        self.backbone, self.image, self._views = backbone, image, list(views)
+        turning = [view for view in self._views if view.turns_upright]
+        self._deciding = {turn.angle for view in turning for turn in _candidates(view)}
+        # Quarter turns follow each other, since they come from one resampling.
+        self.angles = sorted(
+            {angle for view in self._views for angle in view.pooled_angles},
+            key=lambda angle: (angle not in self._deciding, round(angle % 90, 6), angle),
+        )
+        self.timings: dict[float, Stopwatch] = {}
+        """Of each angle's pass."""
+        self._held: dict[float, Maps] = {}
+        self._served: dict[PooledView, list[PooledView]] = defaultdict(list)
+        self._running: dict[PooledView, _RunningMaximum] = {}
 
-    running = {view: (_RunningBlend if view.blend else _RunningMaximum)(view) for view in served}
-    others = {angle for view in views for angle in view.pooled_angles} - deciding
-    first = ((angle, held.pop(angle)) for angle in list(held))
-    for angle, maps in chain(first, _passes(backbone, source, others, timings)):
-        by_target = defaultdict(list)
-        for view, totals in running.items():
+    def size_of(self, pooled: PooledMaps) -> Size:
+        return self.image.rotation(pooled.angle).size
+
+    def add(self, angle: float, maps: Maps) -> Iterator[PooledMaps]:
+        """Take in one angle's maps, and give the views that are now whole."""
+        self._held[angle] = maps
+        if not self._served:
+            if not self._deciding <= self._held.keys():
+                return
+            self._choose_views()
+        for held in list(self._held):
+            yield from self._pool(held, self._held.pop(held))
+
+    def _choose_views(self) -> None:
+        for view in self._views:
+            shown = _most_upright(view, self._held) if view.turns_upright else view
+            self._served[shown].append(view)
+        for view in self._served:
+            self._running[view] = (_RunningBlend if view.blend else _RunningMaximum)(view)
+
+    def _pool(self, angle: float, maps: Maps) -> Iterator[PooledMaps]:
+        by_target, rotation = defaultdict(list), self.image.rotation
+        for view, totals in self._running.items():
             if angle in totals.waiting:
                 by_target[view.angle].append(view)
         for target, group in by_target.items():
             aligned = maps
             if angle != target:
-                aligned = turn_back(backbone, maps, image.rotation(angle), image.rotation(target))
+                aligned = turn_back(self.backbone, maps, rotation(angle), rotation(target))
             for view in group:
-                running[view].add(angle, maps, aligned)
-                if not running[view].waiting:
-                    yield PooledMaps(running.pop(view).result(), view.angle, served[view])
+                self._running[view].add(angle, maps, aligned)
+                if not self._running[view].waiting:
+                    pooled = self._running.pop(view).result()
+                    yield PooledMaps(pooled, view.angle, self._served[view])
+
+
+AnyPooling = TypeVar("AnyPooling", bound=Pooling)
+
+
+def pool_views(
+    backbone: Backbone, image: ScaledImage, views: Iterable[PooledView]
+) -> Iterator[PooledMaps]:
+    """Each view's pooled maps as soon as they are whole. An angle passes the backbone once."""
+    for ready in pool_together([Pooling(backbone, image, views)], BatchSize()):
+        yield from (pooled for _, pooled in ready)
+
+
+def pool_together(
+    poolings: Sequence[AnyPooling], batch_size: BatchSize
+) -> Iterator[list[tuple[AnyPooling, PooledMaps]]]:
+    """Pass several images' angles through their backbone, and give what each batch made whole."""
+    pending = [(pooling, angle) for pooling in poolings for angle in pooling.angles]
+    while pending:
+        backbone = poolings[0].backbone
+        sizes = [backbone.padded(pooling.image.rotation(angle).size) for pooling, angle in pending]
+        plan = batches(sizes, batch_size.on(backbone.device), backbone.mixes_sizes)
+        planned, pending = [[pending[index] for index in batch] for batch in plan], []
+        for number, batch in enumerate(planned):
+            try:
+                ready = _passed(backbone, batch)
+            except torch.OutOfMemoryError:
+                if not batch_size.halve(len(batch)):
+                    raise TooLarge from None
+                pending = [one for later in planned[number:] for one in later]
+                break
+            yield [
+                (pooling, pooled)
+                for pooling, angle in batch
+                for pooled in pooling.add(angle, ready.pop(0))
+            ]
+
+
+def _passed(backbone: Backbone, batch: Sequence[tuple[Pooling, float]]) -> list[Maps]:
+    def pixels_of(one: tuple[Pooling, float]) -> np.ndarray:
+        return one[0].image.pixels_at(one[1])
+
+    with Stopwatch(backbone.device, len(batch)) as stopwatch:
+        maps = backbone.maps_of_each(in_threads(pixels_of, batch))
+    for pooling, angle in batch:
+        pooling.timings[angle] = stopwatch
+    return maps
 
 
 def _candidates(view: PooledView) -> list[PooledView]:
@@ -121,32 +186,3 @@ def _most_upright(view: PooledView, maps: dict[float, Maps]) -> PooledView:
     candidates = _candidates(view)
     scores = [view.blend.uprightness_of(maps[turn.angle]) for turn in candidates]
     return candidates[int(torch.stack(scores).argmax())]
-
-
-def _passes(
-    backbone: Backbone,
-    image: ScaledImage | DeviceImage,
-    angles: Iterable[float],
-    timings: dict[float, Stopwatch],
-) -> Iterator[tuple[float, Maps]]:
-    """Only views of one padded size share a batch, so that no result depends on the batching."""
-    device = backbone.device
-    # Quarter turns follow each other, since they come from one resampling.
-    pending = sorted(angles, key=lambda angle: (round(angle % 90, 6), angle))
-    batch_size = BATCH_SIZES["cpu" if device.type == "cpu" else "accelerator"]
-    while pending:
-        shape = backbone.padded(image.rotation(pending[0]).size)
-        alike = [angle for angle in pending if backbone.padded(image.rotation(angle).size) == shape]
-        batch = alike[:batch_size]
-        try:
-            with Stopwatch(device, len(batch)) as stopwatch:
-                maps = backbone([image.pixels_at(angle) for angle in batch])
-        except torch.OutOfMemoryError:
-            if len(batch) == 1:
-                raise RotbenchError(TOO_LARGE) from None
-            batch_size = len(batch) // 2
-            continue
-        timings.update(dict.fromkeys(batch, stopwatch))
-        for index, angle in enumerate(batch):
-            pending.remove(angle)
-            yield angle, [level[index : index + 1] for level in maps]

@@ -1,5 +1,6 @@
 """One input of a head."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Self
 
@@ -36,3 +37,8 @@ class PooledView:
 
     def turned(self, degrees: float) -> Self:
         return replace(self, angle=normalise(self.angle + degrees))
+
+
+def count_angles(views: Iterable[PooledView]) -> int:
+    """How many passes of a backbone these views of one image take together."""
+    return len({angle for view in views for angle in view.pooled_angles})

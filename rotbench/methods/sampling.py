@@ -1,36 +1,12 @@
-"""Rotation where the network runs: of the image to a view, and of a view's maps back."""
+"""Turning a view's feature maps back, on the device where they are."""
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
-from rotbench.geometry import Rotation, Size, normalise
-from rotbench.methods.scaled_image import ScaledImage
+from rotbench.geometry import Rotation, Size
 from rotbench.models.fast.bilinear import sample, taps
 from rotbench.models.split import Backbone, Level, Maps
-
-
-class DeviceImage:
-    """The turns of a `ScaledImage`, to within a level, from one copy of it on the device."""
-
-    def __init__(self, image: ScaledImage, device: torch.device) -> None:
-        self.rotation = image.rotation
-        self._first_quadrant = {0.0: torch.tensor(image.pixels).to(device)}
-
-    def pixels_at(self, angle: float) -> Tensor:
-        rest = normalise(angle % 90)
-        if rest not in self._first_quadrant:
-            self._first_quadrant[rest] = self._turned(self.rotation(rest))
-        return self._first_quadrant[rest].rot90(int(angle // 90))
-
-    def _turned(self, view: Rotation) -> Tensor:
-        pixels = self._first_quadrant[0].permute(2, 0, 1)[None].float()
-        # `grid_sample` counts from -1 at one edge of the image to 1 at the other.
-        matrix = view.inverse.matrix * 2 / np.array(view.source_size)[:, None] - (0, 0, 1)
-        grid = torch.stack(_positions(matrix, view.size, 1, 0.5, pixels.device), dim=2)
-        turned = functional.grid_sample(pixels, grid[None], align_corners=False)
-        return turned[0].permute(1, 2, 0).round().byte()
 
 
 def _positions(

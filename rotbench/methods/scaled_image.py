@@ -51,7 +51,10 @@ class ScaledImage:
         return self._rotations[angle]
 
     def pixels_at(self, angle: float) -> np.ndarray:
-        rest = normalise(angle % 90)
-        if self._last[0] != rest:
-            self._last = rest, self.rotation(rest).image(self.pixels)
-        return quarter_turn(self._last[1], int(angle // 90))
+        # Threads share the image, so the last resampling is read only once.
+        rest, last = normalise(angle % 90), self._last
+        if not rest:
+            last = rest, self.pixels
+        elif last[0] != rest:
+            last = self._last = rest, self.rotation(rest).image(self.pixels)
+        return quarter_turn(last[1], int(angle // 90))

@@ -4,7 +4,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from rotbench.detector import Detector
 from rotbench.geometry import Size
 from rotbench.methods.pooled_view import PooledView
 from rotbench.methods.scaled_image import ScaledImage
-from rotbench.methods.view_cache import Request, ViewCache
+from rotbench.methods.view_cache import RenderedView, Request, ViewCache
 
 
 class View(ABC):
@@ -64,37 +64,30 @@ class Views:
 
         `boxes`, `ellipse` or `corners`, is how a box comes back from an oblique view.
         """
-        [request] = self.requests([angle])
-        with self._not_timed():
-            self._cache.detect([request])
-        image, view = self._cache.image, request[1]
+        request = self._detect(angle)
+        image, view = self._cache.image, cast(PooledView, request[1])
         self._passes.update(dict.fromkeys(view.pooled_angles, 1.0))
-        self._used.update([request, *((self.detector, turn) for turn in view.pooled_angles)])
+        self._used.update((self.detector, turn) for turn in view.pooled_angles)
         unturned = self._cache.results[request].rotated(image.rotation(view.angle).inverse, boxes)
         as_given = image.rotation(self.quarter_turn)
         return unturned.rotated(as_given, "corners").rescaled(as_given.size, self.size)
 
     def detect_in(self, view: View) -> Detections:
         """What is found in any other view, carried back. Its pixels count as a share of a pass."""
-
-        def detect() -> tuple[Detections, float]:
-            rendered = np.ascontiguousarray(view.render(self.pixels))
-            share = 1.0 if self.detector.input_size else rendered.size / self.pixels.size
-            return self.detector.detect(rendered), share
-
-        key = self.detector, view, self.quarter_turn
-        found, self._passes[key] = self._remember(key, detect)
+        request = self._detect(view)
+        found, self._passes[request] = self._cache.results[request]
         size = self._cache.image.rotation(self.quarter_turn).size
         return view.carry_back(found, size).rescaled(size, self.size)
 
     def shared(self, key: Hashable, compute: Callable[[ScaledImage], Any]) -> Any:
         """Something about the image before its `quarter_turn`, computed once for all four."""
-        return self._remember(key, lambda: compute(self._cache.image))
+        self._used.add(key)
+        with self._not_timed():
+            return self._cache.remember(key, lambda: compute(self._cache.image))
 
-    def requests(self, views: Iterable[float | PooledView]) -> list[Request]:
+    def requests(self, views: Iterable[float | PooledView | View]) -> list[Request]:
         """These views as the cache knows them."""
-        pooled = (view if isinstance(view, PooledView) else PooledView(view) for view in views)
-        return [(self.detector, view.turned(self.quarter_turn)) for view in pooled]
+        return [(self.detector, self._turned(view)) for view in views]
 
     @property
     def passes(self) -> float:
@@ -119,7 +112,16 @@ class Views:
         yield
         self._own_seconds -= time.perf_counter() - start
 
-    def _remember(self, key: Hashable, compute: Callable[[], Any]) -> Any:
-        self._used.add(key)
+    def _turned(self, view: float | PooledView | View) -> PooledView | RenderedView:
+        if isinstance(view, View):
+            return RenderedView(view, self.quarter_turn)
+        pooled = view if isinstance(view, PooledView) else PooledView(view)
+        return pooled.turned(self.quarter_turn)
+
+    def _detect(self, view: float | PooledView | View) -> Request:
+        """Have the view's result in the cache, and return its key."""
+        [request] = self.requests([view])
+        self._used.add(request)
         with self._not_timed():
-            return self._cache.remember(key, compute)
+            self._cache.detect([request])
+        return request

@@ -3,22 +3,29 @@
 import hashlib
 import os
 import time
+from contextlib import suppress
 from typing import Any, Self
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from rotbench.errors import RotbenchError, first_line
 from rotbench.system.processes import world_size
 
 _FIRST_PROCESS = os.getpid()
-TOO_LARGE = "one image does not fit in the device's memory; lower --size"
+
+
+class TooLarge(RotbenchError, torch.OutOfMemoryError):
+    """A batch of one does not fit. A caller that holds other work may still make room."""
+
+    def __str__(self) -> str:
+        return "one image does not fit in the device's memory; lower --size"
 
 
 def choose_device(name: str | None = None) -> torch.device:
-    """The named device, or else CUDA when present: under `torchrun`, this process's own GPU."""
+    """The named device, or else a GPU when present: under `torchrun`, this process's own."""
     try:
-        device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
+        device = torch.device(name or _default_device())
         if device.type == "cuda" and device.index is None:
             device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
         torch.zeros(1, device=device)
@@ -27,6 +34,33 @@ def choose_device(name: str | None = None) -> torch.device:
     if device.type == "cuda" and world_size() > 1:
         torch.cuda.set_device(device)
     return device
+
+
+def _default_device() -> str:
+    if torch.cuda.is_available():
+        return "cuda"
+    # Processes cannot sum their gradients on Apple's GPU.
+    return "mps" if torch.backends.mps.is_available() and world_size() == 1 else "cpu"
+
+
+def pinned(tensor: Tensor, device: torch.device) -> Tensor:
+    """A host tensor in memory from which a copy to `device` need not be waited for."""
+    staged = staging_buffer(tensor, device)
+    return tensor if staged is tensor else staged.copy_(tensor)
+
+
+def staging_buffer(like: Tensor, device: torch.device) -> Tensor:
+    """Unset memory of this host tensor's shape: pinned for CUDA, and otherwise its own."""
+    if device.type == "cuda":
+        # A driver may refuse to pin more, and the copy is then only slower.
+        with suppress(RuntimeError):
+            return torch.empty_like(like, pin_memory=True)
+    return like
+
+
+def upload(tensor: Tensor, device: torch.device) -> Tensor:
+    """The tensor on the device. From pinned memory, CUDA copies it in the background."""
+    return tensor.to(device, non_blocking=device.type == "cuda")
 
 
 def make_fork_safe() -> None:
@@ -52,7 +86,10 @@ class Stopwatch:
         if not self._is_cuda:
             return time.perf_counter()
         event = torch.cuda.Event(enable_timing=True)
-        event.record(torch.cuda.current_stream(self._device))
+        if self._device.index == torch.cuda.current_device():
+            event.record()
+        else:
+            event.record(torch.cuda.current_stream(self._device))
         return event
 
     def seconds(self) -> float:

@@ -18,18 +18,27 @@ from rotbench.errors import RotbenchError
 from rotbench.geometry import Size
 from rotbench.geometry.rotation import size_of
 from rotbench.models.blend import PRETRAINED_SHARES, Blend
-from rotbench.models.devices import choose_device, hash_weights, make_fork_safe
-from rotbench.models.fast.fusion import fuse, with_fast_layers
+from rotbench.models.devices import (
+    choose_device,
+    hash_weights,
+    make_fork_safe,
+    staging_buffer,
+    upload,
+)
+from rotbench.models.fast.fusion import fuse, isolate_views, with_fast_layers
+from rotbench.models.layout import Layout
 from rotbench.models.scaling import Scaling
 from rotbench.system.files import fingerprint
+from rotbench.system.threads import in_threads
 
 Maps = list[Tensor]
 """One (N, C, H, W) tensor for each level."""
 Target = dict[str, Tensor]
 """`boxes` as xyxy in pixels, and `labels` from 0."""
+Found = tuple[Tensor, Tensor, Tensor]
+"""(N, 4) boxes as xyxy in pixels, their scores, and their labels from 0."""
 
-
-_BACKBONE_CACHES = ("_fused", "_statistics", "identity")
+_BACKBONE_CACHES = ("_fused", "_is_isolated", "_statistics", "identity")
 
 
 class NotFinite(RotbenchError):
@@ -60,6 +69,9 @@ class Preprocessing:
     def padded(self, size: Size) -> Size:
         width, height = map(max, size, self.least_size)
         return rounded_up((width, height), self.multiple)
+
+    def layout(self, sizes: Sequence[Size], device: torch.device) -> Layout:
+        return Layout(tuple(sizes), tuple(map(self.padded, sizes)), device)
 
 
 class Backbone(nn.Module):
@@ -125,6 +137,15 @@ class Backbone(nn.Module):
         return with_fast_layers(self.network) if self.precision == torch.float32 else self.network
 
     @cached_property
+    def _is_isolated(self) -> bool:
+        return self.can_fuse and isolate_views(self._fused)
+
+    @property
+    def mixes_sizes(self) -> bool:
+        """Whether images of unlike padded sizes can share a batch with no effect on their maps."""
+        return not torch.is_grad_enabled() and self._is_isolated
+
+    @cached_property
     def _statistics(self) -> Tensor:
         steps = self.preprocessing
         return torch.tensor([steps.mean, steps.std], device=self.device) * 255
@@ -132,19 +153,41 @@ class Backbone(nn.Module):
     def padded(self, size: Size) -> Size:
         return self.preprocessing.padded(size)
 
-    def forward(self, images: Sequence[np.ndarray | Tensor]) -> Maps:
-        """The maps of images that have one padded size."""
+    def forward(self, images: Sequence[np.ndarray]) -> Maps:
+        """The maps of (H, W, 3) images on one canvas. Unlike padded sizes need `mixes_sizes`."""
         make_fork_safe()
-        width, height = self.padded(size_of(images[0]))
-        batch = torch.zeros(len(images), height, width, 3, device=self.device)
-        mean, std = self._statistics
-        for slot, image in zip(batch, images, strict=True):
-            pixels = image if isinstance(image, Tensor) else torch.tensor(image)
-            slot[: image.shape[0], : image.shape[1]].copy_(pixels).sub_(mean).div_(std)
+        layout = self.preprocessing.layout(list(map(size_of, images)), self.device)
+        assert not layout.is_mixed or self.mixes_sizes
+        batch = self._normalised(images, layout).permute(0, 3, 1, 2)
         network = self.network if torch.is_grad_enabled() else self._fused
         is_full = self.precision == torch.float32
-        with nullcontext() if is_full else torch.autocast(self.device.type, self.precision):
-            return [level.float() for level in self._maps(network, batch.permute(0, 3, 1, 2))]
+        precision = nullcontext() if is_full else torch.autocast(self.device.type, self.precision)
+        with precision, layout.isolated():
+            return [level.float() for level in self._maps(network, batch)]
+
+    def maps_of_each(self, images: Sequence[np.ndarray]) -> list[Maps]:
+        """The maps that each image has alone, from one batch."""
+        layout = self.preprocessing.layout(list(map(size_of, images)), self.device)
+        maps = self(images)
+        return [[layout.of_view(level, index) for level in maps] for index in range(len(images))]
+
+    def _normalised(self, images: Sequence[np.ndarray], layout: Layout) -> Tensor:
+        """(N, H, W, 3) with zeros for padding, from one copy to the device."""
+        width, height = layout.canvas
+        shape = len(images), height, width, 3
+        staged = staging_buffer(torch.empty(shape, dtype=torch.uint8), self.device)
+        canvases = staged.numpy()
+
+        def place(index: int) -> None:
+            image = images[index]
+            canvases[index, : image.shape[0], : image.shape[1]] = image
+
+        in_threads(place, range(len(images)))
+        mean, std = self._statistics
+        batch = upload(staged, self.device).float().sub_(mean).div_(std)
+        if set(layout.sizes) == {layout.canvas}:
+            return batch
+        return batch.masked_fill_(layout.is_past_image()[..., None], 0)
 
     def _maps(self, network: nn.Module, batch: Tensor) -> Maps:
         maps = network(batch)
@@ -158,11 +201,13 @@ class Head(nn.Module, ABC):
     is_transformer = False
 
     @abstractmethod
-    def detect(self, maps: Maps, size: Size, limit: int) -> tuple[Tensor, Tensor, Tensor]:
-        """For the one image of `size`: (N, 4) boxes as xyxy in pixels, scores, and labels from 0.
+    def detect(self, maps: Maps, size: Size, limit: int) -> Found:
+        """For the one image of `size`. Threads share a head, so it keeps nothing between calls."""
 
-        Threads share a head, so it keeps nothing between calls.
-        """
+    def detect_batch(self, views: Sequence[Maps], layout: Layout, limit: int) -> list[Found]:
+        """`detect` for each view's maps. A head that can take them all at once overrides this."""
+        pairs = zip(views, layout.sizes, strict=True)
+        return [self.detect(maps, size, limit) for maps, size in pairs]
 
     @abstractmethod
     def loss(self, maps: Maps, sizes: list[Size], targets: list[Target]) -> Tensor:
@@ -250,16 +295,22 @@ class SplitDetector(Detector):
 
     @torch.no_grad()
     def detect(self, image: np.ndarray) -> Detections:
-        return self.detect_in(self.backbone([image]), size_of(image))
+        return self.detect_in([self.backbone([image])], [size_of(image)])[0]
 
     @torch.no_grad()
-    def detect_in(self, maps: Maps, size: Size) -> Detections:
-        """What the head finds in the maps of one image of `size`."""
-        boxes, scores, labels = self.fast_head.detect(
-            self.head_input(maps), size, self.max_detections
-        )
-        boxes, scores = boxes.float().cpu(), scores.float().cpu()
-        if not (boxes.isfinite().all() and scores.isfinite().all()):
+    def detect_in(self, views: Sequence[Maps], sizes: Sequence[Size]) -> list[Detections]:
+        """What the head finds in the maps of each of these views, read back at once."""
+        layout = self.backbone.preprocessing.layout(sizes, self.backbone.device)
+        inputs = list(map(self.head_input, views))
+        found = self.fast_head.detect_batch(inputs, layout, self.max_detections)
+        columns = [torch.cat(column).float() for column in zip(*found, strict=True)]
+        table = torch.column_stack(columns).cpu().numpy()
+        if not np.isfinite(table).all():
             raise NotFinite(f"{self.name}: its output is NaN; are its weights damaged?")
-        found = Detections(boxes.numpy(), scores.numpy(), np.array(self.labels)[labels.tolist()])
-        return found[found.class_names != ""]
+        names = np.array(self.labels)[table[:, 5].astype(int)]
+        results, end = [], 0
+        for _, scores, _ in found:
+            start, end = end, end + len(scores)
+            rows = start + np.flatnonzero(names[start:end] != "")
+            results.append(Detections(table[rows, :4], table[rows, 4], names[rows]))
+        return results

@@ -6,10 +6,13 @@ import os
 import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import timedelta
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from tqdm import tqdm
+
+from rotbench.errors import RotbenchError, first_line
 
 log = logging.getLogger(__name__)
 
@@ -41,9 +44,43 @@ def barrier() -> None:
         if not distributed.is_initialized():
             backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
             distributed.init_process_group(backend, timeout=timedelta(days=1))
-            atexit.register(distributed.destroy_process_group)
+            atexit.register(_leave)
         # A reduction on the CPU, since the data commands have chosen no GPU.
-        distributed.all_reduce(torch.zeros(1))
+        with among_processes():
+            distributed.all_reduce(torch.zeros(1))
+
+
+def _leave() -> None:
+    """An orderly end waits for the others, who may be waiting for this failed one's gradients."""
+    from torch import distributed
+
+    if group := distributed.group.WORLD:
+        group.abort()
+        distributed.destroy_process_group()
+
+
+@contextmanager
+def among_processes() -> Iterator[None]:
+    """For an exchange, so that when one process fails the others do not bury its error."""
+    try:
+        yield
+    except RuntimeError as error:
+        raise RotbenchError(
+            f"process {rank()} stops, as it lost touch with another: {first_line(error)}"
+        ) from None
+
+
+def gathered(mine: Item) -> list[Item]:
+    """Every process's value, by rank."""
+    if world_size() == 1:
+        return [mine]
+    from torch import distributed
+
+    barrier()
+    values: list[Any] = [None] * world_size()
+    with among_processes():
+        distributed.all_gather_object(values, mine)
+    return values
 
 
 def progress(items: Iterable[Item], total: int, label: str, unit: str = "image") -> Iterator[Item]:

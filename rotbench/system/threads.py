@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
-from itertools import count, islice
 from typing import TypeVar
 
 import cv2
@@ -16,6 +15,8 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _WORKER_NAME = "rotbench-kernel"
+# Each keeps a few photos in memory, and more would only queue for Python's lock.
+_MOST_PREPARING_THREADS = 32
 
 
 def thread_count() -> int:
@@ -23,12 +24,22 @@ def thread_count() -> int:
     return max(1, cv2.getNumThreads())
 
 
+def preparing_threads(device: object) -> int:
+    """How many prepare images for a network there: one beside a CPU's own, or else our share."""
+    if str(device or "cpu").startswith("cpu"):
+        return 1
+    share = thread_count() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    return min(max(1, share), _MOST_PREPARING_THREADS)
+
+
 def in_threads(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
     """`map`, in parallel. A nested call stays in its thread, as the others are already busy.
 
     numba's own `prange` runs on OpenMP, which spins while it waits and is torch's pool too.
     """
-    if thread_count() == 1 or threading.current_thread().name.startswith(_WORKER_NAME):
+    items = list(items)
+    is_nested = threading.current_thread().name.startswith(_WORKER_NAME)
+    if min(thread_count(), len(items)) <= 1 or is_nested:
         return list(map(function, items))
     return list(_pool(thread_count(), os.getpid()).map(function, items))
 
@@ -55,14 +66,6 @@ def ahead(
     finally:
         # The garbage collector may run this in any thread, where waiting could deadlock.
         pool.shutdown(wait=False, cancel_futures=True)
-
-
-def prefetched(items: Iterator[Item]) -> Iterator[Item]:
-    """The items, made on another thread while the consumer works on earlier ones."""
-    for next_item in ahead(lambda _: list(islice(items, 1)), count()):
-        if not next_item:
-            return
-        yield next_item[0]
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import torch
 
-from rotbench.methods.pooled_view import PooledView
+from rotbench.methods.pooled_view import PooledView, count_angles
 from rotbench.methods.scaled_image import ScaledImage
 from rotbench.system.processes import world_size
 from rotbench.training.angles import Example
@@ -34,11 +34,12 @@ def estimate_seconds(
         fetched, pass_seconds = inputs.fetch(example), 0.0
         if missing or extra_passes or isinstance(fetched, ScaledImage):
             image = inputs.image(example.picture)
+            together = min(_TIMED_IMAGES, inputs.batch_size.on(stepper.device))
             # The first pass also packs weights and compiles.
             for _ in range(2):
                 start = _now()
-                [(_, features)] = inputs.compute(image, [PooledView(0.0)])
-                pass_seconds = _now() - start
+                [(_, _, features), *_] = inputs.compute([(image, [PooledView(0.0)])] * together)
+                pass_seconds = (_now() - start) / together
             fetched = image if stepper.trains_backbone else features
         else:
             fetched = replace(fetched, maps=[level[:1] for level in fetched.maps])
@@ -49,8 +50,8 @@ def estimate_seconds(
             image_seconds = (_now() - start) / count
         if not (isinstance(fetched, ScaledImage) or cached):
             image_seconds += len(example.view.offsets) * pass_seconds
-        passes = [{angle for view in views for angle in view.pooled_angles} for _, views in missing]
-        backbone_seconds = (cached * sum(map(len, passes)) + extra_passes) * pass_seconds
+        passes = sum(count_angles(views) for _, views in missing)
+        backbone_seconds = (cached * passes + extra_passes) * pass_seconds
         return backbone_seconds + images / world_size() * image_seconds
     return None
 

@@ -1,8 +1,10 @@
 """An example's pooled maps: from the cache, or else computed, with the same result either way."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import chain
 
 import numpy as np
 import torch
@@ -10,13 +12,15 @@ import torch
 from rotbench import __version__
 from rotbench.evaluation.staging import Staging
 from rotbench.geometry import Rotation
-from rotbench.methods.pooled_maps import pool_views
-from rotbench.methods.pooled_view import PooledView
+from rotbench.methods.batching import BatchSize
+from rotbench.methods.pooled_maps import Pooling, pool_together
+from rotbench.methods.pooled_view import PooledView, count_angles
 from rotbench.methods.scaled_image import ScaledImage
+from rotbench.models.devices import pinned, upload
 from rotbench.models.split import Maps, SplitDetector
 from rotbench.system.files import file_stamp, fingerprint
 from rotbench.system.processes import my_share, progress
-from rotbench.system.threads import ahead
+from rotbench.system.threads import ahead, preparing_threads
 from rotbench.training.angles import Example, Picture
 from rotbench.training.cache import FeatureCache, Features
 
@@ -24,6 +28,7 @@ _HALF_MAX = torch.finfo(torch.float16).max
 
 Missing = list[tuple[Picture, list[PooledView]]]
 Fetched = Features | ScaledImage
+Job = tuple[ScaledImage, list[PooledView]]
 
 
 @dataclass(frozen=True)
@@ -34,6 +39,7 @@ class Inputs:
     """None for a backbone that trains."""
     uprightness: str = ""
     """Identifies the uprightness score of the views that have a blend."""
+    batch_size: BatchSize = field(default_factory=BatchSize)
 
     def image(self, picture: Picture) -> ScaledImage:
         rotation, scale = self._staged(picture)
@@ -41,15 +47,12 @@ class Inputs:
         mirrored = np.ascontiguousarray(pixels[:, ::-1]) if picture.is_mirrored else pixels
         return ScaledImage(mirrored, scale)
 
-    def compute(
-        self, image: ScaledImage, views: Iterable[PooledView]
-    ) -> Iterator[tuple[PooledView, Features]]:
-        """Frozen features, rounded to the half precision that they are stored in."""
+    def compute(self, jobs: Sequence[Job]) -> Iterator[tuple[int, PooledView, Features]]:
+        """By each job's index, frozen features rounded to the half precision that is stored."""
         with torch.no_grad():
-            for maps, angle, served in pool_views(self.detector.backbone, image, views):
-                halves = [level.clamp(-_HALF_MAX, _HALF_MAX).half() for level in maps]
-                for view in served:
-                    yield view, Features(halves, image.rotation(angle))
+            for index, view, features in self._pool(jobs, self.batch_size):
+                halves = [level.clamp(-_HALF_MAX, _HALF_MAX).half() for level in features.maps]
+                yield index, view, replace(features, maps=halves)
 
     def missing(self, examples: Iterable[Example]) -> Missing:
         """This process's share of what the cache lacks."""
@@ -66,26 +69,52 @@ class Inputs:
     def fill(self, missing: Missing) -> None:
         """Compute and keep these, each picture's views from one pass over its angles."""
         assert self.cache
-        decoded = ahead(lambda job: (*job, self.image(job[0])), missing)
-        for picture, views, image in progress(decoded, len(missing), "features"):
+        device = self.detector.device
+        decoded = ahead(
+            lambda one: (one[0], (self.image(one[0]), one[1])), missing, preparing_threads(device)
+        )
+        counted = progress(decoded, len(missing), "features")
+        for window in self.batch_size.windows(counted, lambda one: count_angles(one[1][1]), device):
             if self.cache.is_full:
                 break
-            for view, features in self.compute(image, views):
-                self.cache.write(self._key(picture, view), features)
+            for index, view, features in self.compute([job for _, job in window]):
+                self.cache.write(self._key(window[index][0], view), features)
 
     def fetch(self, example: Example) -> Fetched:
         """The part of the work that needs no network, for another thread to do."""
         stored = self.cache and self.cache.read(self._key(example.picture, example.view))
-        return stored or self.image(example.picture)
-
-    def features(self, fetched: Fetched, view: PooledView) -> Features:
-        if isinstance(fetched, ScaledImage):
-            if self.cache is None:
-                [(maps, angle, _)] = pool_views(self.detector.backbone, fetched, [view])
-                return Features(maps, fetched.rotation(angle))
-            [(_, fetched)] = self.compute(fetched, [view])
+        if not stored:
+            return self.image(example.picture)
         device = self.detector.backbone.device
-        return replace(fetched, maps=[level.to(device).float() for level in fetched.maps])
+        return replace(stored, maps=[pinned(level, device) for level in stored.maps])
+
+    def features(self, batch: Sequence[tuple[Example, Fetched]]) -> list[Features]:
+        """In float32 on the device. Images that were not cached share the backbone's batches."""
+        ready = {i: one for i, (_, one) in enumerate(batch) if isinstance(one, Features)}
+        jobs = {
+            index: (image, [example.view])
+            for index, (example, image) in enumerate(batch)
+            if isinstance(image, ScaledImage)
+        }
+        # A backbone that trains keeps every pass in memory, so only a smaller batch can help it.
+        pool = self.compute if self.cache else partial(self._pool, batch_size=BatchSize())
+        places, device = list(jobs), self.detector.backbone.device
+        ready |= {places[job]: features for job, _, features in pool(list(jobs.values()))}
+        return [
+            replace(own, maps=[upload(level, device).float() for level in own.maps])
+            for _, own in sorted(ready.items())
+        ]
+
+    def _pool(
+        self, jobs: Sequence[Job], batch_size: BatchSize
+    ) -> Iterator[tuple[int, PooledView, Features]]:
+        backbone = self.detector.backbone
+        indices = {Pooling(backbone, *job): index for index, job in enumerate(jobs)}
+        for window in batch_size.windows(indices, lambda one: len(one.angles), backbone.device):
+            for pooling, pooled in chain.from_iterable(pool_together(window, batch_size)):
+                features = Features(pooled.maps, pooling.image.rotation(pooled.angle))
+                for view in pooled.views:
+                    yield indices[pooling], view, features
 
     def _staged(self, picture: Picture) -> tuple[Rotation, float]:
         rotation = self.staging.rotation(picture.sample, picture.angle)

@@ -12,7 +12,7 @@ import torch
 from rotbench.errors import RotbenchError
 from rotbench.models.split import NotFinite
 from rotbench.system.processes import is_leader, my_share, progress, rank
-from rotbench.system.threads import ahead
+from rotbench.system.threads import ahead, in_threads
 from rotbench.training.angles import Example
 from rotbench.training.checkpoint import Checkpoint, Progress, snapshot
 from rotbench.training.settings import Arm
@@ -91,8 +91,10 @@ class Loop:
                 yield examples[start : start + schedule.batch_size]
 
     def _fetch(self, batch: list[Example]) -> tuple[Part, int]:
-        mine = [(example, self.stepper.inputs.fetch(example)) for example in my_share(batch)]
-        return mine, len(batch)
+        mine, fetch = my_share(batch), self.stepper.inputs.fetch
+        # A CPU's cores are busy with the step itself.
+        fetched = map(fetch, mine) if self.stepper.device.type == "cpu" else in_threads(fetch, mine)
+        return list(zip(mine, fetched, strict=True)), len(batch)
 
     def _end_epoch(self, state: Progress) -> None:
         schedule = self.stepper.schedule
@@ -105,7 +107,7 @@ class Loop:
 
     def _validation(self, state: Progress, epoch: int) -> dict[str, float]:
         """The scores of the present weights, which become the kept ones unless they are worse."""
-        if not (self.validate and is_leader()):
+        if not self.validate:
             return {}
         scores = self.validate()
         # With no object to score the figure is NaN, and the latest weights are kept.

@@ -3,10 +3,9 @@
 import torch
 from torch import distributed
 
-from rotbench.errors import RotbenchError
-from rotbench.models.devices import TOO_LARGE
+from rotbench.models.devices import TooLarge, upload
 from rotbench.models.fast.onednn import has_onednn
-from rotbench.system.processes import world_size
+from rotbench.system.processes import among_processes, world_size
 from rotbench.training.angles import Example
 from rotbench.training.inputs import Fetched, Inputs, stacked
 from rotbench.training.labels import Labeller
@@ -65,11 +64,11 @@ class Stepper:
         self.network.train()
         # Frozen features stay in full precision, so that they equal the cached ones.
         with self._autocast(self.trains_backbone and self.device.type == "cuda"):
-            features = [self.inputs.features(fetched, example.view) for example, fetched in part]
+            features = self.inputs.features(part)
         targets = []
         for (example, _), own in zip(part, features, strict=True):
             target = self.labeller.target(example, own.rotation)
-            targets.append({key: value.to(self.device) for key, value in target.items()})
+            targets.append({key: upload(value, self.device) for key, value in target.items()})
         maps = stacked([self.detector.head_input(own.maps) for own in features])
         with self._autocast(True):
             return self.detector.head.loss(maps, [own.rotation.size for own in features], targets)
@@ -92,7 +91,7 @@ class Stepper:
                     self.scaler.scale(loss).backward()
         except torch.OutOfMemoryError:
             if self.parts >= len(mine):
-                raise RotbenchError(TOO_LARGE) from None
+                raise TooLarge from None
             return None
         return total
 
@@ -100,7 +99,8 @@ class Stepper:
         weights = list(self.network.parameters())
         parts = [torch.zeros_like(w) if w.grad is None else w.grad for w in weights]
         flat = torch.cat([loss, *(part.flatten() for part in parts)])
-        distributed.all_reduce(flat)
+        with among_processes():
+            distributed.all_reduce(flat)
         loss.copy_(flat[:1])
         for weight, summed in zip(
             weights, flat[1:].split([w.numel() for w in weights]), strict=True

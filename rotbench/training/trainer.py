@@ -72,10 +72,16 @@ class Trainer:
         self.plan, canvas = AnglePlan(staging, training.mirror), self._usual_canvas()
         self.images = self.plan.images(self.samples)
         self.schedule = Schedule.of(training, first, self.start.novelty, self.images, canvas)
+        affordable = self._affordable_angles(arms, canvas)
+        # A GPU computes features about as fast as a disk reads them. So there the cache never
+        # costs a photo its angles, and is filled only if it can hold them all.
+        is_cpu = first.device == "cpu"
         is_fixed = training.fixed_angles or training.is_1x or photos.training.rotated
         if not (is_fixed or staging.angles.fixed):
-            affordable = self._affordable_angles(arms, canvas)
-            self.plan = self.plan.with_new_angles(self.images, self.schedule.epochs, affordable)
+            limit = affordable if is_cpu else 0
+            self.plan = self.plan.with_new_angles(self.images, self.schedule.epochs, limit)
+        self._fits_cache = affordable >= max(1, self.plan.angles)
+        self._fills_cache = self.cache is not None and (is_cpu or self._fits_cache)
         self._settings = self._shared_settings()
 
     def settings_of(self, arm: Arm) -> dict[str, Any]:
@@ -87,7 +93,7 @@ class Trainer:
         """Say what was chosen and how long it will take, and cache every feature it will need."""
         log.info(self._choices(arms))
         stepper, score = self._stepper(self.first), self._uprightness
-        missing = stepper.inputs.missing(self._all_examples(arms)) if self.cache else []
+        missing = stepper.inputs.missing(self._all_examples(arms)) if self._fills_cache else []
         needs_fit = not score.recall() and any(self._view(arm).blend for arm in arms)
         example = self._epoch(arms[-1], 0)[0]
         if stepper.trains_backbone:
@@ -98,7 +104,7 @@ class Trainer:
             missing,
             extra_passes=score.passes if needs_fit else 0,
             images=len(arms) * self.schedule.epochs * self.images,
-            cached=self._affordable_angles(arms, self._usual_canvas()) > 0,
+            cached=self._fits_cache,
         )
         if seconds:
             log.info("Training will take about %s.", duration(seconds))
@@ -191,7 +197,8 @@ class Trainer:
         inputs, maps = self._inputs(detector), []
         for example in self._epoch(arm, 0)[:_SCALING_IMAGES]:
             example = replace(example, view=replace(view, angle=example.view.angle))
-            maps.append(detector.blended(inputs.features(inputs.fetch(example), example.view).maps))
+            [features] = inputs.features([(example, inputs.fetch(example))])
+            maps.append(detector.blended(features.maps))
         return [moments(list(level)) for level in zip(*maps, strict=True)]
 
     def _usual_canvas(self) -> Size:

@@ -68,7 +68,7 @@ def _regression(detector: SplitDetector, samples: Sequence[Sample]) -> Tensor:
     discs = ahead(lambda sample: _turned_discs(sample, detector), samples)
     for turned in progress(discs, len(samples), "uprightness"):
         maps = [detector.backbone([pixels])[-1] for pixels in turned.values()]
-        features.append(torch.cat([level.mean(dim=(2, 3)) for level in maps]).double().cpu())
+        features.append(torch.cat([level.mean(dim=(2, 3)) for level in maps]).cpu().double())
         angles.append(list(turned))
     targets = torch.from_numpy(np.exp(-((signed(np.array(angles)) / _SPREAD_DEGREES) ** 2)))
     # Only the differences among one photo's turns matter.

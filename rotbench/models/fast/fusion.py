@@ -2,8 +2,9 @@
 
 import operator
 from copy import deepcopy
-from typing import TypeVar
+from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor, fx, nn
 from torchvision.ops import MultiScaleRoIAlign
@@ -11,6 +12,7 @@ from torchvision.ops import MultiScaleRoIAlign
 from rotbench.models.fast import winograd
 from rotbench.models.fast.bilinear import RoiAlign
 from rotbench.models.fast.onednn import Convolution, Linear, finished, has_onednn
+from rotbench.models.layout import isolate
 
 Network = TypeVar("Network", bound=nn.Module)
 
@@ -30,6 +32,11 @@ class FusedConv(nn.Module):
             weight = weight * gain[:, None, None, None]
             bias = state["bias"] + (bias - state["running_mean"]) * gain
         self.precision, self.relu = precision, False
+        self.kernel_size, self.padding, self.dilation = (
+            conv.kernel_size,
+            conv.padding,
+            conv.dilation,
+        )
         weight, bias = weight.to(precision), bias.to(precision)
         self.direct = Convolution(
             weight, bias, conv.padding, conv.stride, conv.dilation, conv.groups
@@ -56,7 +63,9 @@ def with_fast_layers(network: Network) -> Network:
                 and child.padding_mode == "zeros"
                 and not isinstance(child.padding, str)
             ):
-                parent.add_module(name, FusedConv(child))
+                fused = FusedConv(child)
+                fused._forward_pre_hooks = child._forward_pre_hooks
+                parent.add_module(name, fused)
             elif type(child) is nn.Linear:
                 child.__class__ = Linear
             elif type(child) is MultiScaleRoIAlign and vars(child)["sampling_ratio"] > 0:
@@ -113,3 +122,34 @@ def fuse(network: nn.Module, precision: torch.dtype = torch.float32) -> nn.Modul
     traced.delete_all_unused_submodules()
     traced.recompile()
     return traced
+
+
+def isolate_views(traced: Any) -> bool:
+    """Let a fused network keep a mixed batch's views apart, if it is sure that it can."""
+    looking_round: list[nn.Module] = []
+    for node in traced.graph.nodes:
+        if node.op in ("placeholder", "output") or node.target in (operator.add, operator.iadd):
+            continue
+        layer = traced.get_submodule(node.target) if node.op == "call_module" else None
+        if isinstance(layer, FusedConv) and _pads_evenly(layer):
+            looking_round += [layer] * (layer.kernel_size != (1, 1))
+        elif type(layer) is nn.MaxPool2d and _pads_evenly(layer) and _follows_relu(traced, node):
+            # Zeros never win among values that have passed a ReLU, so they stand for padding.
+            looking_round.append(layer)
+        elif type(layer) is not nn.ReLU:
+            return False
+    for layer in looking_round:
+        isolate(layer)
+    return True
+
+
+def _pads_evenly(layer: Any) -> bool:
+    """Whether n cells at stride s always give n / s, rounded up."""
+    reach = np.multiply(layer.dilation, np.subtract(layer.kernel_size, 1))
+    return not getattr(layer, "ceil_mode", False) and bool(np.all(reach / 2 == layer.padding))
+
+
+def _follows_relu(traced: Any, node: fx.Node) -> bool:
+    [before] = node.all_input_nodes
+    layer = traced.get_submodule(before.target) if before.op == "call_module" else None
+    return isinstance(layer, FusedConv) and layer.relu

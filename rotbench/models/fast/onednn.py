@@ -1,5 +1,6 @@
 """Layers for inference that call oneDNN themselves, where torch would take a slower way."""
 
+import platform
 from typing import Any
 
 import torch
@@ -7,7 +8,9 @@ from torch import Tensor, nn
 
 
 def has_onednn(weight: Tensor) -> bool:
-    if not (weight.is_cpu and torch.backends.mkldnn.is_available()):
+    # On ARM, torch is built with these operators but keeps away from them itself.
+    is_x86 = platform.machine().lower() in ("x86_64", "amd64")
+    if not (weight.is_cpu and is_x86 and torch.backends.mkldnn.is_available()):
         return False
     if weight.dtype == torch.bfloat16:
         return torch.ops.mkldnn._is_mkldnn_bf16_supported()

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rotbench.models.fast.onednn import Convolution
+from rotbench.models.fast.onednn import Convolution, has_onednn
 from rotbench.system.compiled import kernel, parallel_kernel
 
 FEWEST_CELLS = 100
@@ -27,7 +27,7 @@ def suits(conv: torch.nn.Conv2d) -> bool:
     """With fewer channels, moving the data costs more than the multiplications save."""
     shape = conv.kernel_size, conv.padding, conv.stride, conv.dilation, conv.groups
     is_wide = min(conv.in_channels, conv.out_channels) >= 64
-    return conv.weight.is_cpu and is_wide and shape == ((3, 3), (1, 1), (1, 1), (1, 1), 1)
+    return has_onednn(conv.weight) and is_wide and shape == ((3, 3), (1, 1), (1, 1), (1, 1), 1)
 
 
 class Winograd:

@@ -2,6 +2,7 @@
 
 import re
 import threading
+from collections.abc import Sequence
 from contextvars import ContextVar
 from copy import copy, deepcopy
 from functools import partial
@@ -12,12 +13,12 @@ from torch import Tensor, nn
 from torchvision.ops import box_convert
 from transformers import DeformableDetrConfig, DeformableDetrForObjectDetection, ResNetConfig
 
-from rotbench.detector import rounded_up
 from rotbench.geometry import Size
 from rotbench.models.heads import HeadShape
 from rotbench.models.heads.dense import PRIOR_LOGIT
 from rotbench.models.heads.precision import give_float32
-from rotbench.models.split import Head, Level, Maps, Preprocessing, Target
+from rotbench.models.layout import Layout
+from rotbench.models.split import Found, Head, Level, Maps, Preprocessing, Target
 
 # The modules whose outputs become positions, or set the type in which positions are computed.
 _GEOMETRY = (
@@ -37,6 +38,15 @@ class _GivenMaps(nn.Module):
         return list(zip(maps, masks, strict=True))
 
 
+def _masks_as_biases(module: nn.Module, inputs: Any, options: dict[str, Any]) -> Any:
+    """transformers waits for the device to see if a mask hides anything, but not for a bias."""
+    for name in ("attention_mask", "encoder_attention_mask"):
+        mask = options.get(name)
+        if mask is not None and not mask.is_cpu:
+            options[name] = mask[:, None, None].float().log()
+    return inputs, options
+
+
 class DetrHead(Head):
     is_transformer = True
 
@@ -48,17 +58,15 @@ class DetrHead(Head):
         for name, module in model.named_modules():
             if re.fullmatch(_GEOMETRY, name):
                 give_float32(module)
+        self.is_plain = model.config.model_type == "detr"
+        if self.is_plain:
+            for part in (model.model.encoder, model.model.decoder):
+                part.register_forward_pre_hook(_masks_as_biases, with_kwargs=True)
 
-    def _run(self, maps: Maps, sizes: list[Size], labels: list[Target] | None = None) -> Any:
-        width, height = self.steps.padded((max(w for w, _ in sizes), max(h for _, h in sizes)))
-        if len(sizes) > 1:
-            # In whole cells, a batch's mask gives each image just the cells that it has alone.
-            width, height = rounded_up((width, height), 32)
-        mask = torch.zeros(len(sizes), height, width, dtype=torch.bool, device=maps[0].device)
-        for image, size in zip(mask, sizes, strict=True):
-            image[: size[1], : size[0]] = True
+    def _run(self, maps: Maps, layout: Layout, labels: list[Target] | None = None) -> Any:
+        mask = ~layout.is_past_image()
         # The model reads only the shape, type and device of the pixels.
-        pixels = torch.empty(1, device=mask.device).expand(len(sizes), 3, height, width)
+        pixels = torch.empty(1, device=mask.device).expand(len(mask), 3, *mask.shape[1:])
         run = partial(self.model, pixel_values=pixels, pixel_mask=mask, labels=labels)
         token = _given_maps.set(maps)
         try:
@@ -72,27 +80,39 @@ class DetrHead(Head):
         finally:
             _given_maps.reset(token)
 
-    def detect(self, maps: Maps, size: Size, limit: int) -> tuple[Tensor, Tensor, Tensor]:
-        outputs = self._run(maps, [size])
-        logits, boxes = outputs.logits[0].float(), outputs.pred_boxes[0].float()
-        boxes = box_convert(boxes, "cxcywh", "xyxy") * boxes.new_tensor(size * 2)
-        if self.model.config.model_type == "detr":
-            scores, labels = logits.softmax(dim=1)[:, :-1].max(dim=1)
-            return boxes, scores, labels
-        scores, best = logits.sigmoid().flatten().topk(min(limit, logits.numel()))
-        return boxes[best // logits.shape[1]], scores, best % logits.shape[1]
+    def detect(self, maps: Maps, size: Size, limit: int) -> Found:
+        return self._detect(maps, self.steps.layout([size], maps[0].device), limit)[0]
+
+    def detect_batch(self, views: Sequence[Maps], layout: Layout, limit: int) -> list[Found]:
+        # Deformable DETR normalises over whole maps, and a processor's own padding is masked to
+        # the nearest cell, so both would feel a larger canvas.
+        if layout.is_mixed and not (self.is_plain and layout.sizes == layout.padded):
+            return super().detect_batch(views, layout, limit)
+        return self._detect(layout.stacked(views), layout, limit)
+
+    def _detect(self, maps: Maps, layout: Layout, limit: int) -> list[Found]:
+        outputs = self._run(maps, layout)
+        logits, boxes = outputs.logits.float(), outputs.pred_boxes.float()
+        boxes = box_convert(boxes, "cxcywh", "xyxy") * layout.sides.repeat(1, 2)[:, None]
+        if self.is_plain:
+            scores, labels = logits.softmax(dim=2)[..., :-1].max(dim=2)
+        else:
+            scores, best = logits.sigmoid().flatten(1).topk(min(limit, logits[0].numel()))
+            boxes = boxes.take_along_dim((best // logits.shape[2])[..., None], dim=1)
+            labels = best % logits.shape[2]
+        return list(zip(boxes, scores, labels, strict=True))
 
     def loss(self, maps: Maps, sizes: list[Size], targets: list[Target]) -> Tensor:
+        layout = self.steps.layout(sizes, maps[0].device)
         labels = [
             {
                 "class_labels": target["labels"],
-                "boxes": box_convert(target["boxes"], "xyxy", "cxcywh")
-                / target["boxes"].new_tensor(size * 2),
+                "boxes": box_convert(target["boxes"], "xyxy", "cxcywh") / sides,
             }
-            for target, size in zip(targets, sizes, strict=True)
+            for target, sides in zip(targets, layout.sides.repeat(1, 2), strict=True)
         ]
         try:
-            outputs = self._run(maps, sizes, labels)
+            outputs = self._run(maps, layout, labels)
         except ValueError:
             # The matcher refuses NaN, which the training loop reports in its own words.
             if all(weight.abs().max() < 1e4 for weight in self.parameters()):

@@ -1,5 +1,6 @@
 """torchvision's Faster R-CNN, RetinaNet and FCOS, from their feature pyramid on."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -9,14 +10,17 @@ from torchvision.models.detection.anchor_utils import AnchorGenerator
 from torchvision.models.detection.faster_rcnn import FastRCNNPredictor, TwoMLPHead
 from torchvision.models.detection.fcos import FCOSHead
 from torchvision.models.detection.image_list import ImageList
+from torchvision.models.detection.roi_heads import RoIHeads
+from torchvision.models.detection.rpn import RegionProposalNetwork
 from torchvision.ops import MultiScaleRoIAlign
 from torchvision.ops.poolers import LevelMapper
 
 from rotbench.geometry import Size
-from rotbench.models.heads import HeadShape
+from rotbench.models.heads import HeadShape, batched_rcnn
 from rotbench.models.heads.neck import pyramid, run_pyramid
 from rotbench.models.heads.precision import anchor_in_float32, give_float32
-from rotbench.models.split import Head, Level, Maps, Target
+from rotbench.models.layout import COARSEST_STRIDE, Layout, isolate
+from rotbench.models.split import Found, Head, Level, Maps, Target
 
 _RATIOS = (0.5, 1.0, 2.0)
 
@@ -46,6 +50,14 @@ class StockRcnnHead(_StockHead):
         pool.scales = [1 / level.stride for level in levels]
         powers = [level.stride.bit_length() - 1 for level in (levels[0], levels[-1])]
         pool.map_levels = LevelMapper(*powers, pool.canonical_scale, pool.canonical_level)
+        layers = [*neck.modules(), *model.rpn.head.modules()]
+        for layer in layers:
+            if isinstance(layer, nn.Conv2d) and layer.kernel_size != (1, 1):
+                isolate(layer)
+        is_stock = (type(model.rpn), type(model.roi_heads)) == (RegionProposalNetwork, RoIHeads)
+        # A group norm's statistics would take in the canvas beyond the view.
+        is_local = not any(isinstance(layer, nn.GroupNorm | nn.InstanceNorm2d) for layer in layers)
+        self._takes_batches = is_stock and is_local and pool.sampling_ratio > 0
 
     def _run(self, maps: Maps, sizes: list[Size], targets: list[Target] | None) -> tuple[Any, Any]:
         features, images = run_pyramid(self.neck, maps), self._images(maps, sizes)
@@ -53,10 +65,22 @@ class StockRcnnHead(_StockHead):
         found, losses = self.model.roi_heads(features, proposals, images.image_sizes, targets)
         return found, rpn_losses | losses
 
-    def detect(self, maps: Maps, size: Size, limit: int) -> tuple[Tensor, Tensor, Tensor]:
+    def detect(self, maps: Maps, size: Size, limit: int) -> Found:
         self.model.roi_heads.detections_per_img = limit
         [found], _ = self._run(maps, [size], None)
         return found["boxes"], found["scores"], found["labels"] - 1
+
+    def detect_batch(self, views: Sequence[Maps], layout: Layout, limit: int) -> list[Found]:
+        # Each level of the pyramid must be just twice the next, as it is on the canvas.
+        is_whole = not any(side % COARSEST_STRIDE for size in layout.padded for side in size)
+        if len(views) == 1 or not (self._takes_batches and is_whole):
+            return super().detect_batch(views, layout, limit)
+        rpn, heads = self.model.rpn, self.model.roi_heads
+        with layout.isolated():
+            features = run_pyramid(self.neck, layout.stacked(views))
+            proposals, is_real = batched_rcnn.propose(rpn, list(features.values()), layout)
+        candidates = batched_rcnn.classify(heads, features, proposals, is_real, layout)
+        return batched_rcnn.best_of_each_view(candidates, layout, heads.nms_thresh, limit)
 
     def loss(self, maps: Maps, sizes: list[Size], targets: list[Target]) -> Tensor:
         # Label 0 is Faster R-CNN's background.
@@ -81,7 +105,7 @@ class StockDenseHead(_StockHead):
         counts = [per_cell * level.shape[2] * level.shape[3] for level in features]
         return self.model.head(features), anchors, counts
 
-    def detect(self, maps: Maps, size: Size, limit: int) -> tuple[Tensor, Tensor, Tensor]:
+    def detect(self, maps: Maps, size: Size, limit: int) -> Found:
         self.model.detections_per_img = limit
         outputs, [anchors], counts = self._run(maps, [size])
         by_level = {name: list(values.split(counts, dim=1)) for name, values in outputs.items()}
