@@ -1,10 +1,10 @@
 """The GPU against the CPU. Without one, `test_devices.py` runs these on a pretend GPU."""
 
-import socket
 import sys
 
 import pytest
 import torch
+from transformers import AutoModelForObjectDetection
 
 from rotbench import evaluate, load_dataset, load_detector, robust
 from rotbench.datasets.results import read_results
@@ -23,6 +23,7 @@ from rotbench.training.step import Stepper
 from tests import blobs
 from tests.helpers import LIGHT, assert_same_detections, read_csv, read_json, texture
 from tests.networks import random_detector, random_detr, write_photos
+from tests.test_stock_models import save_transformers_model
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
@@ -137,21 +138,28 @@ def weights_of(stepper):
 
 
 @pytest.mark.parametrize("head", HEADS)
-def test_a_mixed_precision_step_moves_the_weights_and_fetches_nothing(head, blocks, monkeypatch):
-    connections = []
-
-    def refuse(*arguments, **options):
-        connections.append(arguments)
-        raise OSError("no network in this test")
-
-    monkeypatch.setattr(socket, "getaddrinfo", refuse)
-    monkeypatch.setattr(socket.socket, "connect", refuse)
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
+def test_a_mixed_precision_step_moves_the_weights(head, blocks):
     stepper, batch = stepper_and_batch(head, "cuda", blocks)
     before = weights_of(stepper)
     assert stepper.step(0, batch, 2) > 0
     assert weights_of(stepper).isfinite().all() and not torch.equal(before, weights_of(stepper))
-    assert not connections
+
+
+@pytest.mark.parametrize("is_loaded", [False, True])
+def test_deformable_detr_asks_the_hub_for_no_kernel(is_loaded, tmp_path, monkeypatch):
+    """transformers swaps in compiled code from there, whenever a model on CUDA changes its mode."""
+    save_transformers_model("deformable", tmp_path)
+    asked = []
+    monkeypatch.setattr(
+        "transformers.modeling_utils.kernelize",
+        lambda model, **_: asked.append(model.device.type) or setattr(model, "_use_kernels", True),
+        raising=False,
+    )
+    model = AutoModelForObjectDetection.from_pretrained(tmp_path) if is_loaded else tmp_path
+    detector = load_detector(model, device="cuda")
+    detector.head.train()
+    detector.head.eval()
+    assert len(detector(texture(96, 64))) and "cuda" not in asked
 
 
 def test_float16_resumes_from_a_cpu_and_takes_an_empty_share(blocks, monkeypatch):

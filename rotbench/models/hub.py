@@ -14,7 +14,7 @@ def load_pretrained(kind: Any, name: str, may_lack: str | None = None, **options
     logging.disable_progress_bar()
     try:
         model, loading = kind.from_pretrained(
-            name, output_loading_info=True, trust_remote_code=False, **options
+            name, output_loading_info=True, trust_remote_code=False, use_kernels=False, **options
         )
     except Exception as error:  # The hub's clients raise many unrelated types.
         raise RotbenchError(

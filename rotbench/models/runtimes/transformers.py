@@ -98,7 +98,10 @@ def load(name: str, options: LoadOptions) -> Detector:
 def load_object(model: Any, options: LoadOptions) -> Detector:
     if not any(kind.__name__.endswith("ForObjectDetection") for kind in type(model).__mro__):
         raise RotbenchError(f"expected a model for object detection, got {type(model).__name__}")
-    return wrap(deepcopy(model), options.processor).to(options.device or str(model.device))
+    own = deepcopy(model)
+    # Or else it would fetch compiled code from the hub, once it changes its mode on a GPU.
+    own.use_kernels = False
+    return wrap(own, options.processor).to(options.device or str(model.device))
 
 
 def wrap(model: Any, processor: Any = None) -> SplitDetector | BlackBox:
