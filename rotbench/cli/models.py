@@ -76,11 +76,9 @@ def predict(inputs: tuple[str, ...], **given: Any) -> None:
     """
     # FFmpeg's own messages repeat a stream's address, password and all.
     os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
-    import cv2
-
+    os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
     from rotbench.jobs.predict import predict
 
-    cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
     say(f"Detections: {predict(inputs, **given)}")
 
 

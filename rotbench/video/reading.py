@@ -1,6 +1,5 @@
 """A video's frames as a viewer shows them: RGB, 8 bits, turned as its rotation tag says."""
 
-import os
 import threading
 import time
 from collections import deque
@@ -135,9 +134,8 @@ def _open(source: Source) -> Any:
     path = source.path
     if path and not path.is_file():
         raise RotbenchError(f"{path}: the video is missing")
-    # As bytes, because OpenCV crashes on a name that is not UTF-8.
-    target = source.target if isinstance(source.target, int) else os.fsencode(source.target)
-    capture = cv2.VideoCapture(target, cv2.CAP_ANY if source.kind == "camera" else cv2.CAP_FFMPEG)
+    backend = cv2.CAP_ANY if source.kind == "camera" else cv2.CAP_FFMPEG
+    capture = cv2.VideoCapture(source.target, backend)
     if capture.isOpened():
         capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)
         return capture

@@ -1,5 +1,6 @@
 """What the user named: a video file, a pipe, a camera or a stream's address."""
 
+import os
 import re
 from dataclasses import dataclass, field
 from os import PathLike
@@ -31,7 +32,7 @@ class Source:
     """`file`, `pipe`, `camera` or `address`."""
     name: str
     """What outputs and messages call it. It never holds a password or a key."""
-    target: str | int = field(repr=False)
+    target: str | bytes | int = field(repr=False)
     """What OpenCV opens."""
 
     @classmethod
@@ -44,16 +45,21 @@ class Source:
             return cls("camera", text, int(camera[1]))
         if address := _ADDRESS.fullmatch(text):
             scheme, rest = address[1].lower(), address[2]
-            return cls("address", f"{scheme}://{_host(rest)}", f"{scheme}://{rest}")
+            return cls("address", f"{scheme}://{_host(rest)}", for_opencv(f"{scheme}://{rest}"))
         path = Path(text)
         kind = "pipe" if path.is_fifo() else "camera" if path.is_char_device() else "file"
         # Absolute, or FFmpeg would take the start of `12:30.mp4` for a protocol.
-        return cls(kind, str(path), str(path.absolute()))
+        return cls(kind, str(path), for_opencv(str(path.absolute())))
 
     @property
     def path(self) -> Path | None:
         """Its path, if it is a file that can be read again."""
         return Path(self.name) if self.kind == "file" else None
+
+
+def for_opencv(name: str) -> str | bytes:
+    """A file's name, as bytes if it is not UTF-8: OpenCV crashes on the text of such a name."""
+    return os.fsencode(name) if re.search("[\udc80-\udcff]", name) else name
 
 
 def _host(address: str) -> str:

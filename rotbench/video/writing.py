@@ -1,6 +1,5 @@
 """Writing pictures as an MP4 file."""
 
-import os
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,6 +11,7 @@ from rotbench.geometry import Size
 from rotbench.geometry.rotation import size_of
 from rotbench.images import scaled_size
 from rotbench.video.reading import Video
+from rotbench.video.sources import for_opencv
 
 # MPEG-4 Part 2 is the one quick codec that OpenCV's wheels can write on every platform.
 _CODEC = "mp4v"
@@ -43,7 +43,7 @@ class VideoWriter:
         self.path.parent.mkdir(parents=True, exist_ok=True)
         # The codec's clock has 16 bits.
         rate = max(round(self.rate, 2 if self.rate < 600 else 0), 0.01)
-        name, codec = os.fsencode(self.path.absolute()), cv2.VideoWriter.fourcc(*_CODEC)
+        name, codec = for_opencv(str(self.path.absolute())), cv2.VideoWriter.fourcc(*_CODEC)
         self._writer = cv2.VideoWriter(name, cv2.CAP_FFMPEG, codec, rate, size)
         if not self._writer.isOpened():
             raise RotbenchError(f"{self.path}: cannot write a video of {size[0]} x {size[1]}")
