@@ -8,12 +8,13 @@ import struct
 import subprocess
 import threading
 import time
+import tracemalloc
 from contextlib import suppress
 
 import numpy as np
 import pytest
 
-from rotbench import RotbenchError, Video
+from rotbench import Detections, RotbenchError, Video
 from rotbench.geometry import signed
 from rotbench.images import encode_image, read_image
 from rotbench.jobs.predict import predict
@@ -168,6 +169,23 @@ def test_a_resumed_run_is_a_whole_run(tmp_path, monkeypatch):
         run("resumed", shift=1)
     assert run("resumed") < 30
     assert contents(tmp_path / "resumed") == contents(tmp_path / "whole")
+
+
+def test_memory_does_not_grow_with_the_clip(tmp_path, monkeypatch):
+    use_red_probe(monkeypatch)
+
+    def peak(count):
+        clip = write_spin(tmp_path / "in" / f"{count}.mp4", count)
+        crowd = Detections([[n, 0, n + 1, 9] for n in range(40)], [0.1] * 40, ["dot"] * 40)
+        tracemalloc.start()
+        predict([clip], lambda image: crowd, out=tmp_path / str(count))
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return peak
+
+    # The first run imports and compiles. Keeping 135 more entries would take over 2 MB.
+    predict([write_spin(tmp_path / "in" / "a.mp4", 4)], blobs.detect, out=tmp_path / "first")
+    assert peak(150) - peak(15) < 1e6
 
 
 def test_duration(tmp_path):

@@ -41,6 +41,11 @@ def test_rolls_go_the_short_way_round(tmp_path, text, start):
     assert log.roll_at(0, 3.6) is None
 
 
+def test_a_long_slow_log_that_says_it_is_in_seconds(tmp_path):
+    rows = "".join(f"{20 * n},{n}\n" for n in range(100))
+    assert read(tmp_path, "time (s),roll\n" + rows).roll_at(0, 2) == 0.1
+
+
 def test_rolls_by_frame(tmp_path):
     assert read(tmp_path, "frame,angle\n0,0\n100,50").roll_at(30, 1.0) == 15
 

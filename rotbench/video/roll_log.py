@@ -24,6 +24,7 @@ _UNITS = {
     1e-6: r"micro|(time|stamp|\b|_)[uµμ]s(ecs?)?\b",
     1e-9: r"nano|(time|stamp|\b|_)ns(ecs?)?\b",
     60: r"(\b|_)min(s|utes?)?\b",
+    1: r"sec|(\b|_)s\b",
 }
 _CLOCK = re.compile(r"(?:(\d+):)?(\d+):(\d\d(?:\.\d*)?)")
 _TITLE_ROWS = 50
@@ -59,8 +60,8 @@ class _Columns:
     first_row: int
     time: int = 0
     roll: int = 1
-    unit: float = 1
-    """Seconds for each 1 in the column of times."""
+    unit: float | None = None
+    """Seconds for each 1 in the column of times, if its title says."""
     is_by_frame: bool = False
 
 
@@ -82,9 +83,11 @@ def read_roll_log(path: Path, start: str | None, seconds: float | None) -> RollL
             f"{path}: none of its times falls in the video; give its time at the first frame, "
             f"such as --log-start '{first}'"
         )
-    if times[-1] - times[0] > 100 * end and np.median(np.diff(times)) > min(end, 2):
+    # Milliseconds that are taken for seconds make a long, slow log of a short video.
+    is_stretched = times[-1] - times[0] > 500 * end and np.median(np.diff(times)) >= 1
+    if is_stretched and len(times) > 10 and columns.unit is None:
         raise RotbenchError(
-            f"{path}: its times seem not to be seconds; give their unit in a header, as in time_ms"
+            f"{path}: its times seem not to be seconds; give their unit in a header: time_ms, time_s"
         )
     return RollLog(times, np.unwrap(angles, period=360), columns.is_by_frame)
 
@@ -149,11 +152,11 @@ def _find_columns(path: Path, rows: list[list[str]]) -> _Columns | None:
     return _Columns(first, unit=_unit(titles[0].lower()))
 
 
-def _unit(title: str) -> float:
-    return next((unit for unit, words in _UNITS.items() if re.search(words, title)), 1)
+def _unit(title: str) -> float | None:
+    return next((unit for unit, words in _UNITS.items() if re.search(words, title)), None)
 
 
-def _seconds(cell: str, unit: float, what: str) -> float:
+def _seconds(cell: str, unit: float | None, what: str) -> float:
     """From a number, a time of day such as 12:30:05.2, or a date and time in ISO's form."""
     text = rolls.plain_number(cell)
     try:
@@ -163,7 +166,7 @@ def _seconds(cell: str, unit: float, what: str) -> float:
             moment = datetime.fromisoformat(text)
             return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
         if math.isfinite(float(text)):
-            return float(text) * unit
+            return float(text) * (unit or 1)
     except ValueError:
         pass
     raise RotbenchError(f"{what}: expected a number or a time such as 12:30:05, got {cell!r:.40}")
