@@ -144,13 +144,18 @@ class Detections:
         """The same detections with other values in these columns."""
         return type(self)(**vars(self) | columns)
 
+    def weighted(self, factor: float) -> Self:
+        """The same detections with their scores multiplied."""
+        return self.replaced(scores=self.scores * factor)
+
     def rotated(self, rotation: Rotation, boxes: str = "ellipse") -> Self:
         """As they lie after `rotation`. Oriented boxes turn exactly, others by the rule `boxes`.
 
         That is `ellipse`, `corners`, or `oriented`, which makes each one an oriented box.
         """
         if boxes == "oriented" and self.corners is None:
-            return self.replaced(corners=box_corners(self.xyxy)).rotated(rotation)
+            corners = rotation.points(box_corners(self.xyxy))
+            return self.rotated(rotation, "ellipse").replaced(corners=corners)
         angles = None if self.angles is None else (self.angles + rotation.angle) % 360
         if self.corners is None:
             return self.replaced(xyxy=rotation.boxes(self.xyxy, boxes), angles=angles)

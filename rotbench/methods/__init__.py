@@ -31,6 +31,8 @@ METHODS = [
         _POOLING + r"(\+tta(?P<tta>\d+))?",
         deferred("methods.feature_pooling:build"),
     ),
+    MethodFamily("voteN", r"vote(?P<count>\d+)", deferred("methods.vote:build")),
+    MethodFamily("radial", r"radial", deferred("methods.radial.method:build")),
     MethodFamily("steer", r"steer", deferred("methods.steer.method:build")),
     MethodFamily(
         "ACF's rotate, multimodel and smartN",

@@ -1,0 +1,1 @@
+"""Radial: under an overhead camera, show the detector each part of the image upright."""
