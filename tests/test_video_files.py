@@ -51,6 +51,18 @@ def test_each_frame_has_its_entry_and_picture(tmp_path, rotbench, monkeypatch, m
     assert (entries[0]["scene"], entries[-1]["scene"]) == kinds
 
 
+@pytest.mark.parametrize("method", [["vote8"], ["radial", "--centre", "80,60"]])
+def test_oriented_boxes_on_video(tmp_path, rotbench, method):
+    clip, out = write_spin(tmp_path / "in" / "a.mp4", 3, 40), tmp_path / "out"
+    arguments = "predict", clip, "--model", BLOBS, "--out", out, "--method", *method
+    rotbench(*arguments, "--draw-above", 0)
+    for entry, roll in zip(outputs(out)[0], np.radians([0, 40, 80]), strict=True):
+        centre = np.mean(entry["detections"][0]["corners"], axis=0)
+        assert centre == pytest.approx((80 - 37 * np.sin(roll), 60 - 37 * np.cos(roll)), abs=2)
+    if "radial" in method:
+        assert "centre" in rotbench.fails(*arguments[:-1], "70,60", "--draw-above", 0)
+
+
 def test_a_folder_of_images_and_videos_with_awkward_names(tmp_path, rotbench):
     save_image(tmp_path / "in" / "a.png")
     write_spin(tmp_path / "in" / "a.mp4", 2)

@@ -87,7 +87,7 @@ def read_roll_log(path: Path, start: str | None, seconds: float | None) -> RollL
     is_stretched = times[-1] - times[0] > 500 * end and np.median(np.diff(times)) >= 1
     if is_stretched and len(times) > 10 and columns.unit is None:
         raise RotbenchError(
-            f"{path}: its times seem not to be seconds; give their unit in a header: time_ms, time_s"
+            f"{path}: its times seem not to be seconds; name their unit, as in time_ms or time_s"
         )
     return RollLog(times, np.unwrap(angles, period=360), columns.is_by_frame)
 
