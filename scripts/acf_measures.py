@@ -21,7 +21,6 @@ from rotbench.detections import Detections
 from rotbench.geometry import Rotation
 from rotbench.geometry.rotation import size_of
 from rotbench.metrics.ap import Evaluation
-from rotbench.metrics.kernels import TRUE
 
 View = tuple[Sample, int]
 """A test image and the angle by which it is turned."""
@@ -88,7 +87,7 @@ class Outcome:
             for part in found[: len(views)]
         ]
         matches = Evaluation(replace(test, samples=samples), detections).match()
-        hits = (matches.outcomes[:, 0] == TRUE).cumsum()
+        hits = (matches.hits & 1).cumsum(dtype=int)
         ranks = np.arange(1, len(hits) + 1)
         self.ap50 = matches.metrics()["AP50"]
         self.recall, self.precision = hits / len(matches.truth_labels), hits / ranks

@@ -1,5 +1,6 @@
 """Finding splits and image files in the folders that labelling tools export."""
 
+import os
 import re
 import unicodedata
 from collections import defaultdict
@@ -74,10 +75,12 @@ class ImageFinder:
 
     def __call__(self, name: str) -> Path:
         """The file, or else the place where it was expected."""
-        parts = parts_of(name)
+        written = name.strip().replace("\\", "/").rstrip("/")
         for folder in self.folders:
-            if (path := folder.joinpath(*parts)).is_file():
-                return path
+            # pathlib would take three times as long, for each of a hundred thousand images.
+            if os.path.isfile(os.path.join(folder, written)):  # noqa: PTH113, PTH118
+                return folder / written
+        parts = parts_of(name)
         expected, found = self.folders[0].joinpath(*parts), self._closest(parts)
         if found and _tail(found.parts) != _tail(parts):
             self._searched[found] = expected

@@ -19,7 +19,7 @@ def encode(pixels: np.ndarray) -> Rle:
 def runs(rle: Rle) -> np.ndarray:
     """The lengths of the alternating runs of 0 and 1, down each column in turn."""
     if not isinstance(rle["counts"], str):
-        return np.asarray(rle["counts"], np.int64)
+        return np.fromiter(rle["counts"], np.int64)
     # pycocotools trusts this text and can crash on a damaged file, so it is unpacked here:
     # five bits a character, a sixth for "more follows", and deltas from two runs back.
     codes = np.frombuffer(rle["counts"].encode(), np.uint8).astype(np.int64) - 48

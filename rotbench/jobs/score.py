@@ -7,7 +7,7 @@ from typing import Any
 
 from rotbench.datasets import Dataset, arguments
 from rotbench.datasets.oriented import for_iou
-from rotbench.datasets.results import Results, read_results
+from rotbench.datasets.results import Results, start_reading
 from rotbench.detections import MAX_DETECTIONS
 from rotbench.errors import RotbenchError
 from rotbench.jobs.provenance import provenance
@@ -16,6 +16,7 @@ from rotbench.jobs.sources import open_source
 from rotbench.metrics.ap import Evaluation
 from rotbench.metrics.curves import DRAWS, Curve, Scorer, stored_groups, subset
 from rotbench.report.run import Run
+from rotbench.system.allocator import collector_paused
 from rotbench.system.output import is_finished, output_folder
 
 
@@ -35,6 +36,7 @@ class Score:
     """What was matched: `box` or `oriented`."""
 
 
+@collector_paused()
 def score(dataset: Dataset | Path | str, detections: Path | str, **options: Any) -> Score:
     """Score a COCO results file or a folder of YOLO predictions.
 
@@ -45,9 +47,10 @@ def score(dataset: Dataset | Path | str, detections: Path | str, **options: Any)
     out, max_detections = settings.out, settings.max_detections or MAX_DETECTIONS
     if not path.exists():
         raise RotbenchError(f"{path}: no such file or folder")
+    finish_reading = start_reading(path)
     # The detections are checked against every image, whatever the limit.
     dataset = for_iou(open_source(dataset, replace(settings, limit=None)), settings.iou)
-    found = read_results(path, dataset, settings.as_written)
+    found = finish_reading(dataset, settings.as_written)
     if settings.limit:
         kept = dataset.first_photos(settings.limit)
         dataset, found = subset(dataset, kept), found.of_samples(kept)
@@ -59,9 +62,7 @@ def score(dataset: Dataset | Path | str, detections: Path | str, **options: Any)
     scorer = Scorer(dataset, max_detections, DRAWS if out else 1)
     curve = scorer.curve(path.resolve().stem, "given", [s.angle or 0.0 for s in dataset.samples])
     for angle, rows in stored_groups(dataset, settings.bin_width).items():
-        curve.points.append(
-            scorer.point(angle, subset(dataset, rows), [found.in_sample(row) for row in rows])
-        )
+        curve.points.append(scorer.point(angle, subset(dataset, rows), found.of_samples(rows)))
     if out:
         description = provenance(dataset) | {"detections": str(path), "notes": notes}
         identity = {

@@ -9,15 +9,17 @@ import numpy as np
 from rotbench.datasets import Dataset
 from rotbench.datasets.results import Results
 from rotbench.detections import MAX_DETECTIONS, Detections
-from rotbench.geometry import box_areas
-from rotbench.geometry.oriented import box_corners, clockwise, quadrilateral_areas
-from rotbench.metrics import kernels
+from rotbench.metrics import kernels, precision
+from rotbench.metrics.columns import Found, Truth
+from rotbench.metrics.kernels import THRESHOLDS
 from rotbench.system.threads import in_threads, thread_count
 
-THRESHOLDS = np.linspace(0.5, 0.95, 10)
 METRICS = ("mAP", "AP50", "AP75")
-_RECALLS = {"coco": np.linspace(0, 1, 101), "voc07": np.arange(11) / 10, "voc": np.zeros(0)}
+_RECALL_STEPS = {"coco": 100, "voc07": 10, "voc": 0}
+_ANY_AREA = (0, np.inf)
 _AREAS = {"s": (0, 32**2), "m": (32**2, 96**2), "l": (96**2, np.inf)}
+# More would leave cores idle, and fewer would walk the detections more often.
+_DRAWS_AT_ONCE = 256
 
 
 def mean_of_known(values: np.ndarray, axis: int | None = None) -> np.ndarray:
@@ -35,7 +37,10 @@ def headline(ap: np.ndarray) -> np.ndarray:
 class Matches:
     """Every detection's outcome, sorted by class and then by score."""
 
-    outcomes: np.ndarray
+    hits: np.ndarray
+    """A bit for each of `THRESHOLDS`, from the lowest, set where it is a true positive."""
+    ignored: np.ndarray
+    """The same for where it counts neither way."""
     images: np.ndarray
     class_starts: np.ndarray
     ranks: np.ndarray
@@ -45,23 +50,20 @@ class Matches:
     image_count: int
     protocol: str
 
-    def positives(self, weights: np.ndarray) -> np.ndarray:
-        classes = len(self.class_starts) - 1
-        counts = [
-            np.bincount(self.truth_labels, row[self.truth_images], classes) for row in weights
-        ]
-        return np.array(counts, np.int64)
-
     def weighted_ap(self, weights: np.ndarray) -> np.ndarray:
         """AP in percent as (draws, classes, thresholds), for image counts of (draws, images)."""
+        classes, steps = len(self.class_starts) - 1, _RECALL_STEPS[self.protocol]
+        narrowest = np.min_scalar_type(int(weights.max(initial=0)))
 
-        def part(rows: np.ndarray) -> np.ndarray:
-            tables = self.outcomes, self.images, self.class_starts, self.positives(rows)
-            return kernels.average_precision(*tables, rows, _RECALLS[self.protocol])
+        def part(first: int) -> np.ndarray:
+            counts = np.ascontiguousarray(weights[first : first + _DRAWS_AT_ONCE].T, narrowest)
+            objects = precision.count_objects(self.truth_images, self.truth_labels, classes, counts)
+            return precision.average_precision(
+                self.hits, self.ignored, self.images, self.class_starts, objects, counts, steps
+            )
 
-        weights = np.ascontiguousarray(weights, np.int64)
-        parts = np.array_split(weights, min(len(weights), thread_count()))
-        return 100 * np.concatenate(in_threads(part, parts))
+        parts = in_threads(part, range(0, len(weights), _DRAWS_AT_ONCE))
+        return 100 * np.concatenate(parts, axis=-1).transpose(2, 0, 1)
 
     @cached_property
     def class_ap(self) -> np.ndarray:
@@ -73,115 +75,89 @@ class Matches:
 
     def recall(self, detections: float = np.inf) -> float:
         """COCO's average recall, with at most so many detections an image and class."""
-        counted = np.flatnonzero(self.outcomes.ravel() == kernels.TRUE) // len(THRESHOLDS)
-        counted = counted[self.ranks[counted] < detections]
-        totals = np.diff(np.searchsorted(counted, self.class_starts)) / len(THRESHOLDS)
-        positives = self.positives(np.ones((1, self.image_count)))[0]
-        return 100 * float(mean_of_known(totals / np.where(positives, positives, np.nan)))
+        rows = np.flatnonzero((self.hits > 0) & (self.ranks < detections))
+        running = np.append(0, np.bitwise_count(self.hits[rows]).cumsum(dtype=int))
+        totals = np.diff(running[np.searchsorted(rows, self.class_starts)]) / len(THRESHOLDS)
+        objects = np.bincount(self.truth_labels, minlength=len(totals))
+        return 100 * float(mean_of_known(totals / np.where(objects, objects, np.nan)))
 
 
 class Evaluation:
     """The detections in a dataset's samples, laid out for matching."""
 
     def __init__(
-        self, dataset: Dataset, found: Results | Sequence[Detections], limit: int = MAX_DETECTIONS
+        self,
+        dataset: Dataset,
+        found: Results | Sequence[Detections],
+        limit: int = MAX_DETECTIONS,
+        truth: Truth | None = None,
     ) -> None:
+        """`truth` is `Truth.of(dataset)`, for a caller that scores the same labels many times."""
         found = found if isinstance(found, Results) else Results.of(dataset, found)
         self.protocol, self.limit, self.names = dataset.protocol, limit, found.names
         self.image_count = count = len(dataset.samples)
-        label_of = {name: label for label, name in enumerate(self.names)}
+        self._truth = Truth.of(dataset) if truth is None else truth
+        self._found, self._images = Found.of(found, dataset.iou), found.samples
 
-        objects = [item for sample in dataset.samples for item in sample.instances]
-        images = np.repeat(np.arange(count), [len(sample.instances) for sample in dataset.samples])
-        labels = np.array([label_of[dataset.categories[o.category].name] for o in objects], int)
-        order = np.lexsort((labels, images))
-        objects = [objects[index] for index in order.tolist()]
-        self._truth_images, self._truth_labels = images[order], labels[order]
-        self._truth = np.array([item.box for item in objects], float).reshape(-1, 4)
-        self._truth_areas = np.array([item.area for item in objects])
-        self._crowd = np.array([item.crowd for item in objects], bool)
-        self._difficult = np.array([item.difficult for item in objects], bool)
-
-        images, labels = found.samples, found.labels
-        # Stable sorts by small integers are cheap, so only each class is sorted by score.
         # Equal scores fall to the lower image id, as in pycocotools.
-        order = np.flatnonzero((labels >= 0) & (images < count))
-        order = _by(labels, _by(_id_order(dataset).take(images, mode="clip"), order))
-        classes = np.split(order, np.searchsorted(labels[order], range(1, len(self.names))))
-        order = np.concatenate([c[np.argsort(-found.scores[c], kind="stable")] for c in classes])
-        grouped = _by(images, order)
-        groups = (images * len(self.names) + labels)[grouped]
-        places = np.arange(len(grouped))
-        truth_groups = self._truth_images * len(self.names) + self._truth_labels
-        ranks, first, last = np.zeros((3, len(images)), int)
-        ranks[grouped] = places - np.maximum.accumulate(places * (np.diff(groups, prepend=-1) != 0))
-        first[grouped], last[grouped] = np.searchsorted(truth_groups, [groups, groups + 1])
-        order = order[ranks[order] < limit]
-        self._ranks, self._first, self._last = ranks[order], first[order], last[order]
-        self._found, self._images = found.xyxy.take(order, axis=0), images[order]
-        self._found_areas = box_areas(self._found).round(6)
-        self._found_corners = self._truth_corners = np.zeros((0, 4, 2))
-        if dataset.iou == "oriented":
-            corners = box_corners(found.xyxy) if found.corners is None else found.corners
-            self._found_corners = np.ascontiguousarray(clockwise(corners[order]), float)
-            self._found_areas = quadrilateral_areas(self._found_corners).round(6)
-            self._truth_corners = clockwise(
-                np.array([o.corners for o in objects], float).reshape(-1, 4, 2)
-            )
-        self._class_starts = np.searchsorted(labels[order], np.arange(len(self.names) + 1))
+        ids = np.array([sample.id for sample in dataset.samples])
+        id_order = np.argsort(np.argsort(ids, kind="stable"))
+        rows = np.flatnonzero((found.labels >= 0) & (found.samples < count))
+        rows, _ = kernels.grouped(rows, id_order.take(found.samples, mode="clip"), count)
+        rows, self._class_starts = kernels.grouped(rows, found.labels, len(self.names))
+        classes = np.split(rows, self._class_starts[1:-1])
+        self._by_class = np.concatenate(in_threads(partial(_best_first, found.scores), classes))
+        by_image, starts = kernels.grouped(self._by_class, found.samples, count)
+        self._shares = np.split(by_image, starts[:: count // thread_count() + 1][1:])
 
-    def match(self, areas: tuple[float, float] = (0, np.inf), protocol: str = "") -> Matches:
-        """Match under the dataset's own protocol, counting objects whose area is in `areas`."""
+    def match(self) -> Matches:
+        """Match under the dataset's own protocol."""
+        return self._match([_ANY_AREA], self.protocol)[0]
 
-        def outside(values: np.ndarray) -> np.ndarray:
-            return (values < areas[0]) | (values > areas[1])
+    def _match(self, area_ranges: list[tuple[float, float]], protocol: str) -> list[Matches]:
+        """The matches for each range, counting only the objects whose area is in it."""
+        truth, ranges = self._truth, np.array(area_ranges, float)
+        ranks = np.empty(len(self._images), np.int32)
+        hits, ignored = np.empty((2, len(ranges), len(ranks)), np.uint16)
 
-        protocol = protocol or self.protocol
-        ignored = self._crowd | self._difficult | outside(self._truth_areas)
-        outcomes = kernels.match(
-            self._found,
-            outside(self._found_areas),
-            self._first,
-            self._last,
-            self._truth,
-            ignored,
-            self._crowd,
-            THRESHOLDS,
-            protocol != "coco",
-            self._found_corners,
-            self._truth_corners,
-        )
-        truth = self._truth_images[~ignored], self._truth_labels[~ignored]
-        return Matches(
-            outcomes,
-            self._images,
-            self._class_starts,
-            self._ranks,
-            *truth,
-            self.image_count,
-            protocol,
-        )
+        def match_share(rows: np.ndarray) -> None:
+            rules = ranges, self.limit, protocol != "coco"
+            kernels.match(rows, self._found, truth, *rules, ranks, hits, ignored)
+
+        in_threads(match_share, self._shares)
+        order, class_starts, ranks = self._by_class, self._class_starts, ranks[self._by_class]
+        if ranks.max(initial=0) >= self.limit:
+            kept = np.flatnonzero(ranks < self.limit)
+            order, class_starts, ranks = order[kept], kept.searchsorted(class_starts), ranks[kept]
+        images = self._images[order]
+
+        def collect(index: int) -> Matches:
+            counts = (truth.areas >= ranges[index, 0]) & (truth.areas <= ranges[index, 1])
+            counts &= ~(truth.crowd | truth.difficult)
+            objects = np.divmod(truth.groups[counts], len(self.names))
+            outcomes = hits[index][order], ignored[index][order], images, class_starts, ranks
+            return Matches(*outcomes, *objects, self.image_count, protocol)
+
+        return in_threads(collect, range(len(ranges)))
 
     def metrics(self) -> dict[str, float]:
         """COCO's twelve figures in percent. On VOC data the first three are VOC's own."""
-        ranges = [(0, np.inf), *_AREAS.values()]
-        coco, *sized = in_threads(partial(self.match, protocol="coco"), ranges)
+        coco, *sized = self._match([_ANY_AREA, *_AREAS.values()], "coco")
         own = coco if self.protocol == "coco" else self.match()
-        by_size = dict(zip(_AREAS, sized, strict=True))
+        overall, *ap = in_threads(Matches.metrics, [own, *sized])
         return {
-            **own.metrics(),
-            **{f"AP{size}": matches.metrics()["mAP"] for size, matches in by_size.items()},
+            **overall,
+            **{f"AP{size}": scores["mAP"] for size, scores in zip(_AREAS, ap, strict=True)},
             **{f"AR{count}": coco.recall(count) for count in (1, 10, self.limit)},
-            **{f"AR{size}": matches.recall() for size, matches in by_size.items()},
+            **{f"AR{size}": part.recall() for size, part in zip(_AREAS, sized, strict=True)},
         }
 
 
-def _by(keys: np.ndarray, order: np.ndarray) -> np.ndarray:
-    """`order`, stably sorted by these keys, in the narrowest type so that numpy counts them."""
+def _best_first(scores: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """`rows` stably sorted by falling score, in two of numpy's unstable sorts, which vectorise."""
+    keys = -scores[rows]
+    order = np.argsort(keys)
     keys = keys[order]
-    return order[np.argsort(keys.astype(np.min_scalar_type(keys.max(initial=0))), kind="stable")]
-
-
-def _id_order(dataset: Dataset) -> np.ndarray:
-    ids = [sample.id for sample in dataset.samples]
-    return np.argsort(np.argsort(np.array(ids), kind="stable"))
+    ties_apart = np.cumsum(keys[1:] != keys[:-1])
+    order[1:] += ties_apart << 32
+    return rows[np.sort(order) & 0xFFFFFFFF]

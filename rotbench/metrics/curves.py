@@ -7,9 +7,11 @@ import numpy as np
 
 from rotbench.datasets import Dataset
 from rotbench.datasets.photos import photo_ids
+from rotbench.datasets.results import Results
 from rotbench.detections import MAX_DETECTIONS, Detections
 from rotbench.geometry import normalise
 from rotbench.metrics.ap import Evaluation, headline, mean_of_known
+from rotbench.metrics.columns import Truth
 from rotbench.system.files import fingerprint
 
 DRAWS = 1000
@@ -152,7 +154,9 @@ class Scorer:
         columns = {photo: column for column, photo in enumerate(sorted(set(photo_of.values())))}
         self._columns = {origin: columns[photo] for origin, photo in photo_of.items()}
         shares = np.full(len(columns), 1 / len(columns))
-        self._weights = np.random.default_rng(0).multinomial(len(columns), shares, draws)
+        weights = np.random.default_rng(0).multinomial(len(columns), shares, draws)
+        # Photo by photo and in bytes, as the kernel reads them.
+        self._weights = np.ascontiguousarray(weights.T, np.min_scalar_type(weights.max()))
         self._limit, self._iou = limit, dataset.iou
         self._classes = dataset.distinct_names
         self._photos = [photo_of[origin] for origin in sorted(photo_of)]
@@ -162,12 +166,20 @@ class Scorer:
         setting = self._photos, self._classes, angles, *([self._iou] if self._iou != "box" else [])
         return Curve(model, method, self._classes, fingerprint(*setting))
 
-    def point(self, angle: Angle, part: Dataset, detections: Sequence[Detections]) -> Point:
-        """The scores of `part`, some of the dataset's samples at any angle, and their resamples."""
-        matches = Evaluation(part, detections, self._limit).match()
+    def point(
+        self,
+        angle: Angle,
+        part: Dataset,
+        detections: Results | Sequence[Detections],
+        truth: Truth | None = None,
+    ) -> Point:
+        """The scores of `part`, some of the dataset's samples at any angle, and their resamples.
+
+        `truth` is as for `Evaluation`.
+        """
+        matches = Evaluation(part, detections, self._limit, truth).match()
         columns = [self._columns[str(sample.origin)] for sample in part.samples]
-        # `take` keeps each draw's row contiguous, which saves the scoring a second copy.
-        weights = self._weights.take(columns, axis=1)
+        weights = self._weights[columns].T
         draws = mean_of_known(headline(matches.weighted_ap(weights)), 1)
         scores = mean_of_known(matches.class_ap, 0)
         return Point(angle, len(part.samples), scores, matches.class_ap, draws)

@@ -1,14 +1,23 @@
-"""The two inner loops of average precision: matching, and the weighted precision curve."""
+"""The inner loops of matching detections to objects.
+
+An outcome is a mask with a bit for each IoU threshold, so all thresholds are matched at once.
+"""
+
+from typing import Any
 
 import numpy as np
 
 from rotbench.system.compiled import inlined, kernel
 
-FALSE, TRUE, IGNORED = 0, 1, 2
+THRESHOLDS = np.linspace(0.5, 0.95, 10)
+AT_EVERY_THRESHOLD = 2 ** len(THRESHOLDS) - 1
+
+# Rounding must not decide an overlap that is exactly at a threshold.
+_LEAST_IOUS = THRESHOLDS - 1e-12
 
 
 @inlined
-def _iou(found: np.ndarray, truth: np.ndarray, is_crowd: bool) -> float:
+def _iou(found: tuple[float, ...], truth: tuple[float, ...], is_crowd: bool) -> float:
     width = min(found[2], truth[2]) - max(found[0], truth[0])
     height = min(found[3], truth[3]) - max(found[1], truth[1])
     if width <= 0 or height <= 0:
@@ -58,109 +67,93 @@ def polygon_iou(found: np.ndarray, truth: np.ndarray, is_crowd: bool, scratch: n
 
 
 @kernel
-def match(
-    found: np.ndarray,
-    found_ignored: np.ndarray,
-    first_truth: np.ndarray,
-    last_truth: np.ndarray,
-    truth: np.ndarray,
-    truth_ignored: np.ndarray,
-    crowd: np.ndarray,
-    thresholds: np.ndarray,
-    is_voc: bool,
-    found_corners: np.ndarray,
-    truth_corners: np.ndarray,
-) -> np.ndarray:
-    """Each detection's outcome at each threshold.
-
-    Detections come best first within each image and class, and `first_truth:last_truth` is the
-    ground truth of that image and class. `found_ignored` ones count only if they match.
-    Oriented boxes are compared in place of upright ones if `truth_corners` holds any.
-    """
-    outcomes = np.empty((len(found), len(thresholds)), np.int8)
-    taken = np.zeros((len(truth), len(thresholds)), np.bool_)
-    ious, scratch = np.empty(len(truth)), np.empty((2, 16, 2))
-    for row in range(len(found)):
-        first, last = first_truth[row], last_truth[row]
-        outcomes[row], largest = IGNORED if found_ignored[row] else FALSE, 0.0
-        for item in range(first, last):
-            if len(truth_corners):
-                ious[item] = polygon_iou(
-                    found_corners[row], truth_corners[item], crowd[item], scratch
-                )
-            else:
-                ious[item] = _iou(found[row], truth[item], crowd[item])
-            largest = max(largest, ious[item])
-        for level in range(len(thresholds)):
-            # Rounding must not decide an overlap that is exactly at the threshold.
-            best, threshold = -1, thresholds[level] - 1e-12
-            if largest < threshold:
-                break
-            for item in range(first, last):
-                if ious[item] < threshold:
-                    continue
-                if not is_voc and taken[item, level] and not crowd[item]:
-                    continue
-                if best < 0:
-                    best = item
-                elif is_voc:
-                    best = item if ious[item] > ious[best] else best
-                elif truth_ignored[item] != truth_ignored[best]:
-                    # COCO prefers any object that counts to any that does not.
-                    best = best if truth_ignored[item] else item
-                elif ious[item] >= ious[best]:
-                    best = item
-            if best >= 0:
-                outcome = FALSE if taken[best, level] else TRUE
-                outcomes[row, level] = IGNORED if truth_ignored[best] else outcome
-                taken[best, level] = True
-    return outcomes
+def grouped(rows: np.ndarray, keys: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """`rows` stably sorted by `keys[rows]`, which are below `count`; and where each key starts."""
+    starts = np.zeros(count + 1, np.int64)
+    for row in rows:
+        starts[keys[row] + 1] += 1
+    for key in range(count):
+        starts[key + 1] += starts[key]
+    places, result = starts.copy(), np.empty_like(rows)
+    for row in rows:
+        result[places[keys[row]]] = row
+        places[keys[row]] += 1
+    return result, starts
 
 
 @kernel
-def average_precision(
-    outcomes: np.ndarray,
-    images: np.ndarray,
-    class_starts: np.ndarray,
-    positives: np.ndarray,
-    weights: np.ndarray,
-    recalls: np.ndarray,
-) -> np.ndarray:
-    """AP as (draws, classes, thresholds), each draw counting image i `weights[draw, i]` times.
+def match(
+    rows: np.ndarray,
+    found: Any,
+    truth: Any,
+    area_ranges: np.ndarray,
+    limit: int,
+    is_voc: bool,
+    ranks: np.ndarray,
+    hits: np.ndarray,
+    ignored: np.ndarray,
+) -> None:
+    """Fill in `ranks`, (N,), and the masks `hits` and `ignored`, (ranges, N), for these rows.
 
-    Detections come by class, best first. Precision is read at `recalls`, or integrated if there
-    are none. A class with no positives gets NaN.
+    `found` is a `Found` and `truth` a `Truth`. `rows` come by group, and best first within each.
+    Corners are compared in place of upright boxes if `truth` has any.
     """
-    draws, classes = positives.shape
-    levels = outcomes.shape[1]
-    result = np.full((draws, classes, levels), np.nan)
-    for draw, label in np.ndindex(draws, classes):
-        total = positives[draw, label]
-        if total == 0:
+    groups, xyxy, areas, corners = found.groups, found.xyxy, found.areas, found.corners
+    truth_groups, targets, truth_corners = truth.groups, truth.xyxy, truth.corners
+    truth_areas, crowd, difficult = truth.areas, truth.crowd, truth.difficult
+    count, scratch = len(truth_groups), np.empty((2, 16, 2))
+    taken = np.zeros((len(area_ranges), count), np.uint16)
+    candidates, ious = np.empty(count, np.int64), np.empty(count)
+    passed = np.empty(count, np.int64)
+    group, first, last, rank = -1, 0, 0, 0
+    for row in rows:
+        if groups[row] != group:
+            group, first, rank = groups[row], last, 0
+            while first < count and truth_groups[first] < group:
+                first += 1
+            last = first
+            while last < count and truth_groups[last] == group:
+                last += 1
+        ranks[row], rank = rank, rank + 1
+        if rank > limit:
             continue
-        hits, seen = np.zeros(levels, np.int64), np.zeros(levels, np.int64)
-        # The best precision with exactly so many hits, which is all that the envelope needs.
-        peaks = np.zeros((levels, total + 1))
-        for row in range(class_starts[label], class_starts[label + 1]):
-            weight = weights[draw, images[row]]
-            if weight == 0:
+
+        # The objects that it overlaps enough, best first. COCO gives a tie to the later one.
+        near = 0
+        for item in range(first, last):
+            if len(truth_corners):
+                iou = polygon_iou(corners[row], truth_corners[item], crowd[item], scratch)
+            else:
+                # Tuples, since numba would count the references to each row of an array.
+                box = xyxy[row, 0], xyxy[row, 1], xyxy[row, 2], xyxy[row, 3]
+                target = targets[item, 0], targets[item, 1], targets[item, 2], targets[item, 3]
+                iou = _iou(box, target, crowd[item])
+            if iou < _LEAST_IOUS[0]:
                 continue
-            for level in range(levels):
-                seen[level] += weight * (outcomes[row, level] != IGNORED)
-                if outcomes[row, level] == TRUE:
-                    hits[level] += weight
-                    peaks[level, hits[level]] = hits[level] / seen[level]
-        for level in range(levels):
-            envelope = peaks[level]
-            for count in range(total - 1, -1, -1):
-                envelope[count] = max(envelope[count], envelope[count + 1])
-            if len(recalls) == 0:
-                result[draw, label, level] = envelope[1:].mean()
-                continue
-            area, count = 0.0, 0
-            for recall in recalls:
-                while count / total < recall:
-                    count += 1
-                area += envelope[count]
-            result[draw, label, level] = area / len(recalls)
-    return result
+            place, near = near, near + 1
+            while place and (iou > ious[place - 1] or (iou == ious[place - 1] and not is_voc)):
+                candidates[place], ious[place] = candidates[place - 1], ious[place - 1]
+                place -= 1
+            candidates[place], ious[place], passed[item] = item, iou, 0
+            for level in range(len(_LEAST_IOUS)):
+                passed[item] |= (iou >= _LEAST_IOUS[level]) << level
+        # VOC gives no second choice.
+        near = min(near, 1) if is_voc else near
+
+        for index in range(len(area_ranges)):
+            least, most = area_ranges[index, 0], area_ranges[index, 1]
+            hit, excused = 0, 0
+            # Any object that counts is preferred to any that does not.
+            for counts in (True, False):
+                for place in range(near):
+                    item = candidates[place]
+                    is_in_range = least <= truth_areas[item] <= most
+                    if counts != (is_in_range and not (crowd[item] or difficult[item])):
+                        continue
+                    won = passed[item] & ~(hit | excused | taken[index, item])
+                    if counts or not (crowd[item] or is_voc):
+                        taken[index, item] |= won
+                    hit, excused = (hit | won, excused) if counts else (hit, excused | won)
+            if not least <= areas[row] <= most:
+                excused = AT_EVERY_THRESHOLD & ~hit
+            hits[index, row], ignored[index, row] = hit, excused

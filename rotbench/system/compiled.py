@@ -6,17 +6,22 @@ from typing import Any
 import numba
 
 
-def kernel(function: Callable[..., Any], parallel: bool = False) -> Any:
-    options = {"nogil": True, "error_model": "numpy", "parallel": parallel}
+def kernel(function: Callable[..., Any], **options: bool) -> Any:
+    options |= {"nogil": True}
     try:
-        return numba.njit(function, cache=True, **options)
+        return numba.njit(function, cache=True, error_model="numpy", **options)
     except RuntimeError:
         # Neither the install nor the home folder can be written, so each process compiles.
-        return numba.njit(function, **options)
+        return numba.njit(function, error_model="numpy", **options)
 
 
 def parallel_kernel(function: Callable[..., Any]) -> Any:
     return kernel(function, parallel=True)
+
+
+def lean_kernel(function: Callable[..., Any]) -> Any:
+    """For one that makes no array. It counts no references, which in a parser is half the work."""
+    return kernel(function, _nrt=False, forceinline=True)
 
 
 inlined = numba.njit(inline="always", error_model="numpy")

@@ -2,9 +2,10 @@
 
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import msgspec
 import numpy as np
@@ -18,10 +19,14 @@ from rotbench.errors import RotbenchError, raise_together, some
 from rotbench.geometry.oriented import box_corners
 from rotbench.system.allocator import collector_paused
 from rotbench.system.files import MAX_JSON_BYTES, read_bytes, read_json, write_json
+from rotbench.system.json_numbers import read_columns
 
 _NOTHING = msgspec.Raw()
 _GLANCE = 2**16
+_COUNTABLE = 2**20
+"""Up to this id, counting finds the distinct ones sooner than sorting."""
 _SHAPE_KEYS = ('"segmentation"', '"keypoints"', '"corners"')
+_SHAPES = {"image_id": (), "category_id": (), "bbox": (4,), "score": ()}
 _Point = tuple[float, float]
 
 
@@ -41,9 +46,52 @@ class _ShapedResult(_Result, gc=False):
         return max(len(self.segmentation), len(self.keypoints)) > len("null")
 
 
+class Records(NamedTuple):
+    """What a results file says, before any of it is matched with a dataset."""
+
+    image_ids: list[Any]
+    """The distinct ones, so that each is looked up once."""
+    images: np.ndarray
+    """Each record's index among them."""
+    category_ids: list[Any]
+    categories: np.ndarray
+    xyxy: np.ndarray
+    scores: np.ndarray
+    shaped: list[_ShapedResult]
+    """Every record, if the file holds masks, keypoints or corners."""
+
+
 @collector_paused()
-def read_coco(path: Path, dataset: Dataset, as_written: bool) -> Results:
+def read_records(path: Path) -> Records:
     content = read_bytes(path, MAX_JSON_BYTES)
+    records = _read_uniform(content) or _read_any(path, content)
+    boxes, scores = records.xyxy, records.scores
+    largest = np.max(
+        [[values.max(initial=0), -values.min(initial=0)] for values in (boxes, scores)]
+    )
+    if not largest < parsing.MAX_MAGNITUDE or any((boxes[:, side] < 0).any() for side in (2, 3)):
+        _name_faults(path, "expected finite scores and boxes")
+    for axis in (0, 1):
+        boxes[:, axis + 2] += boxes[:, axis]
+    return records
+
+
+def _read_uniform(content: bytes) -> Records | None:
+    """The usual file, of whole-number ids, boxes and scores, with its boxes as yet `xywh`."""
+    if any(key.encode() in content[:_GLANCE] for key in _SHAPE_KEYS):
+        return None
+    columns = read_columns(content) or {}
+    if any(key not in columns or columns[key].shape[1:] != shape for key, shape in _SHAPES.items()):
+        return None
+    ids: list[Any] = []
+    for column in (columns["image_id"].copy(), columns["category_id"].copy()):
+        if not (np.abs(column).max() < 2**53 and ((whole := column.astype(int)) == column).all()):
+            return None
+        ids += _distinct_numbers(whole)
+    return Records(*ids, columns["bbox"].copy(), columns["score"].copy(), [])  # type: ignore
+
+
+def _read_any(path: Path, content: bytes) -> Records:
     try:
         text = content.decode(json.detect_encoding(content))
         # Plain records are quicker, and nearly every file has no other.
@@ -52,14 +100,18 @@ def read_coco(path: Path, dataset: Dataset, as_written: bool) -> Results:
         records: list[Any] = msgspec.json.decode(text, type=kind, strict=False)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         _name_faults(path, str(error))
-    boxes = np.fromiter(chain.from_iterable([r.bbox for r in records]), float).reshape(-1, 4)
-    scores = np.fromiter([record.score for record in records], float)
-    is_finite = all((np.abs(values) < parsing.MAX_MAGNITUDE).all() for values in (boxes, scores))
-    if not is_finite or (boxes[:, 2:] < 0).any():
-        _name_faults(path, "expected finite scores and boxes")
-    boxes[:, 2:] += boxes[:, :2]
-    image_ids, images = _distinct([record.image_id for record in records])
-    category_ids, categories = _distinct([record.category_id for record in records])
+    return Records(
+        *_distinct([record.image_id for record in records]),
+        *_distinct([record.category_id for record in records]),
+        np.fromiter(chain.from_iterable([r.bbox for r in records]), float).reshape(-1, 4),
+        np.fromiter([record.score for record in records], float),
+        records if has_shapes else [],
+    )
+
+
+@collector_paused()
+def match_records(path: Path, records: Records, dataset: Dataset, as_written: bool) -> Results:
+    image_ids, images, category_ids, categories, boxes, scores, shaped = records
     samples, evidence = _match_images(path, dataset, image_ids, images, boxes, scores)
     known = {parsing.id_key(category.id): category.name for category in dataset.categories}
     keys = list(map(parsing.id_key, category_ids))
@@ -73,13 +125,12 @@ def read_coco(path: Path, dataset: Dataset, as_written: bool) -> Results:
     dataset.notes["images with no detections"] += int(
         (np.bincount(samples, minlength=len(dataset.samples)) == 0).sum()
     )
-    order, corners = np.argsort(samples, kind="stable"), None
-    if has_shapes and dataset.iou == "oriented":
-        corners = _corners(path, records, boxes, dataset)[order]
-    elif has_shapes:
-        dataset.notes[ONLY_BOXES] += sum(r.has_shape() or bool(r.corners) for r in records)
-    boxes, names = boxes.take(order, axis=0), dataset.distinct_names
-    return Results(samples[order], labels[order], boxes, scores[order], names, corners)
+    corners = None
+    if shaped and dataset.iou == "oriented":
+        corners = _corners(path, shaped, boxes, dataset)
+    elif shaped:
+        dataset.notes[ONLY_BOXES] += sum(r.has_shape() or bool(r.corners) for r in shaped)
+    return Results(samples, labels, boxes, scores, dataset.distinct_names, corners).by_sample()
 
 
 def _corners(
@@ -102,9 +153,16 @@ def _corners(
 
 
 def _distinct(ids: list[Any]) -> tuple[list[Any], np.ndarray]:
-    """The distinct ids, so that each is looked up once, and every record's index among them."""
     indices = {id_: index for index, id_ in enumerate(dict.fromkeys(ids))}
     return list(indices), np.fromiter(map(indices.__getitem__, ids), int, len(ids))
+
+
+def _distinct_numbers(ids: np.ndarray) -> tuple[list[int], np.ndarray]:
+    if ids.min() < 0 or ids.max() > _COUNTABLE:
+        distinct, indices = np.unique(ids, return_inverse=True)
+        return distinct.tolist(), indices
+    is_used = np.bincount(ids) > 0
+    return np.flatnonzero(is_used).tolist(), (is_used.cumsum() - 1)[ids]
 
 
 def _labels(path: Path, dataset: Dataset, keys: list[str], known: dict[str, str]) -> np.ndarray:
@@ -196,8 +254,9 @@ def _match_images(
 def _indices(ids: list[Any], labels: list[Any]) -> list[int] | None:
     for key in (parsing.id_key, _unpadded):
         index = {key(label): row for row, label in enumerate(labels)}
-        if len(index) == len(labels) and all(key(id_) in index for id_ in ids):
-            return [index[key(id_)] for id_ in ids]
+        if len(index) == len(labels):
+            with suppress(KeyError):
+                return [index[key(id_)] for id_ in ids]
     return None
 
 

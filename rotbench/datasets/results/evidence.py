@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from rotbench.datasets.records import Dataset
+from rotbench.datasets.records import Dataset, Instance
 from rotbench.errors import RotbenchError
 from rotbench.geometry.boxes import paired_iou
 
@@ -27,19 +27,23 @@ class Evidence:
         """`samples` and `scores` are (N,): each detection's index in the dataset, and its rank."""
         order = np.argsort(samples, kind="stable")
         starts = np.searchsorted(samples[order], np.arange(len(dataset.samples) + 1))
-        usable = [i for i in np.flatnonzero(np.diff(starts)) if dataset.samples[i].instances]
-        rows, owners, objects = list[int](), list[int](), []
+        has_detections = np.flatnonzero(np.diff(starts)).tolist()
+        usable = [index for index in has_detections if dataset.samples[index].instances]
+        rows, pairs, objects = [np.zeros(0, int)], [np.zeros((2, 0), int)], list[Instance]()
+        examined = 0
         for index in usable[:: len(usable) // _IMAGES + 1]:
             own, items = order[starts[index] : starts[index + 1]], dataset.samples[index].instances
-            for row in own[np.argsort(-scores[own], kind="stable")][: min(len(items), _OBJECTS)]:
-                owners += [len(rows)] * len(items)
-                objects += items
-                rows.append(row)
-        self.rows = np.array(rows, int)
+            best = own[np.argsort(-scores[own], kind="stable")][: min(len(items), _OBJECTS)]
+            every_pair = np.indices((len(best), len(items))).reshape(2, -1)
+            pairs.append(every_pair + np.array([[examined], [len(objects)]]))
+            rows.append(best)
+            objects += items
+            examined += len(best)
+        self.rows = np.concatenate(rows)
         """The detections that are examined. Every method takes values for these alone."""
-        self._owners = np.array(owners, int)
-        self._boxes = np.array([item.box for item in objects]).reshape(-1, 4)
-        self._categories = np.array([item.category for item in objects], int)
+        self._owners, paired = np.concatenate(pairs, axis=1)
+        self._boxes = np.array([item.box for item in objects]).reshape(-1, 4)[paired]
+        self._categories = np.array([item.category for item in objects], int)[paired]
         self._dataset = dataset
 
     def overlaps(self, xyxy: np.ndarray) -> np.ndarray:
@@ -64,7 +68,8 @@ class Evidence:
         """Refuse the class `numbers` if they fit another numbering than `known`, number to name."""
         is_hit = paired_iou(xyxy[self._owners], self._boxes) >= _OVERLAP
         names, beneath = self._dataset.names, dict[int, set[str]]()
-        for owner, category in zip(self._owners[is_hit], self._categories[is_hit], strict=True):
+        owners, categories = self._owners[is_hit].tolist(), self._categories[is_hit].tolist()
+        for owner, category in zip(owners, categories, strict=True):
             beneath.setdefault(owner, set()).add(names[category])
 
         def agreement(numbering: Mapping[str, str]) -> int:

@@ -14,9 +14,13 @@ from rotbench.errors import RotbenchError, raise_together, some
 from rotbench.geometry import Size, box_areas, masks
 from rotbench.geometry.boxes import bounds
 from rotbench.images import shown_size
-from rotbench.system.files import opening_of, read_json
+from rotbench.system.files import MAX_JSON_BYTES, opening_of, read_bytes, read_json
+
+BULK_BYTES = 2**19
+"""A smaller file is read record by record, without the wait for numba."""
 
 _SECTIONS = ("images", "annotations", "categories")
+_CONTAINERS = {dict, list}
 _IMAGE_KEYS = {"id", "file_name", "width", "height"}
 OBJECT_KEYS = {"id", "image_id", "category_id", "bbox", "area", "segmentation", "iscrowd"}
 OBJECT_KEYS |= {"keypoints", "num_keypoints", "difficult"}
@@ -53,13 +57,14 @@ def _read(paths: list[Path], root: Path, split: str | None, images: Path | None)
     if len(paths) > 1:
         raise RotbenchError(f"several annotation files fit; name one as the source: {some(paths)}")
     [path] = paths
-    document = read_json(path, object_hook=_pack_polygons)
+    in_bulk = _read_in_bulk(path)
+    document = in_bulk or read_json(path, object_hook=_pack_polygons)
     if isinstance(document, list):
         raise RotbenchError(f"{path}: a list, like a results file; expected a COCO dataset")
     for section in ("images", "categories"):
         if not isinstance(document, dict) or not isinstance(document.get(section), list):
             raise RotbenchError(f"{path}: not a COCO dataset: it has no list of {section}")
-    if not isinstance(document.get("annotations"), list):
+    if not (in_bulk or isinstance(document.get("annotations"), list)):
         raise RotbenchError(f"{path}: has no list of annotations")
     subset = path.stem.rpartition("_")[2]
     folders = [root / subset, root / "images" / subset, path.parent / "images", path.parent]
@@ -82,18 +87,22 @@ def _read(paths: list[Path], root: Path, split: str | None, images: Path | None)
                 raise RotbenchError(f"the id {category.id} has two names")
     samples: dict[str, Sample] = {}
     for position, record in enumerate(document["images"]):
-        with problems.at(path, f"images[{position}]"):
+        try:
             sample = _sample(record, finder)
             if samples.setdefault(parsing.id_key(sample.id), sample) is not sample:
                 raise RotbenchError(f"the id {sample.id} is used twice")
+        except parsing.FAULTS as error:
+            problems.add(error, path, f"images[{position}]")
     raise_together(problems)
     places = finder.without_stand_ins([sample.path for sample in samples.values()])
     for sample, place in zip(samples.values(), places, strict=True):
         sample.path = place
 
     indices = {key: index for index, key in enumerate(categories)}
-    for position, record in enumerate(document["annotations"]):
+    records = document["annotations"]
+    for position, record in records.add_plain(samples, indices) if in_bulk else enumerate(records):
         try:
+            record = _pack_polygons(record) if in_bulk else record
             sample = _referenced(samples, record, "image_id")
             index = _referenced(indices, record, "category_id")
             sample.instances.append(_instance(record, position, index, sample.size, notes))
@@ -106,6 +115,14 @@ def _read(paths: list[Path], root: Path, split: str | None, images: Path | None)
     return Dataset(
         path, "coco", list(categories.values()), list(samples.values()), extra=extra, notes=notes
     )
+
+
+def _read_in_bulk(path: Path) -> dict[str, Any] | None:
+    if path.stat().st_size < BULK_BYTES:
+        return None
+    from rotbench.datasets.formats.coco.bulk import read_document
+
+    return read_document(read_bytes(path, MAX_JSON_BYTES))
 
 
 def _check_degrees(path: Path, records: list[dict[str, Any]]) -> None:
@@ -135,7 +152,8 @@ def _extra(record: dict[str, Any], known: set[str]) -> dict[str, Any]:
     if known.issuperset(record):
         return {}
     extra = {key: value for key, value in record.items() if key not in known}
-    parsing.check_nesting(extra)
+    if not _CONTAINERS.isdisjoint(map(type, extra.values())):
+        parsing.check_nesting(extra)
     return extra
 
 

@@ -1,0 +1,15 @@
+"""One piece of work that goes on beside the caller's."""
+
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar
+
+Result = TypeVar("Result")
+
+
+def started(work: Callable[..., Result], *arguments: Any) -> Future[Result]:
+    """`work(*arguments)` on a thread of its own, which ends with it."""
+    pool = ThreadPoolExecutor(1)
+    future = pool.submit(work, *arguments)
+    pool.shutdown(wait=False)
+    return future
