@@ -9,7 +9,7 @@ from pycocotools.cocoeval import COCOeval
 from rotbench import Detections, load_dataset, measure_occupancy, score
 from rotbench.datasets.results import read_results
 from rotbench.metrics.ap import Evaluation
-from tests.helpers import read_csv, write_coco, write_json
+from tests.helpers import edit_json, read_csv, write_coco, write_json
 from tests.test_voc import voc_object, write_voc
 
 
@@ -173,3 +173,27 @@ def test_occupancy_needs_no_images_and_says_when_there_are_no_masks(tmp_path, ro
     )
     first = read_csv(tmp_path / "out" / "occupancy.csv")[0]
     assert first == {"angle": "45", "rule": "mask", "occupancy": "0.50000"}
+
+
+def pycocotools_ap(truth, found):
+    coco = COCO(truth)
+    oracle = COCOeval(coco, coco.loadRes(str(found)), "bbox")
+    oracle.evaluate(), oracle.accumulate()
+    return 100 * oracle.eval["precision"][:, :, :, 0, -1].mean(axis=1).T
+
+
+@pytest.mark.parametrize("objects", [20, 100])
+def test_recall_that_lands_on_a_hundredth_counts_as_in_pycocotools(tmp_path, objects):
+    """Each hit follows a miss and lowers the precision, so that every point of the curve shows."""
+    boxes = [[n % 10 * 10, n // 10 * 6, 5, 5] for n in range(objects)]
+    truth = write_coco(tmp_path, [{"bbox": box, "area": 25, "iscrowd": 0} for box in boxes])
+    images = [{"id": n, "file_name": "a.png"} for n in range(1, 6)]
+    edit_json(truth, lambda document: document.update(info={}, images=images))
+    results = []
+    for n, box in enumerate(boxes):
+        results.append({"image_id": 1, "category_id": 1, "bbox": box, "score": 1 - n / 200})
+        results.append(results[-1] | {"image_id": 2 + n % 4})
+    found, dataset = write_json(tmp_path / "found.json", results), load_dataset(truth)
+    matches = Evaluation(dataset, read_results(found, dataset)).match()
+    for ap in matches.weighted_ap(np.ones((600, 5)))[[0, 100, 599]]:
+        np.testing.assert_allclose(ap, pycocotools_ap(truth, found), atol=1e-9)

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import lru_cache
+from itertools import accumulate, pairwise
 
 import numpy as np
 import shapely
@@ -9,6 +10,7 @@ import shapely
 from rotbench.datasets.records import Instance, Notes, Sample
 from rotbench.geometry import Rotation, Size, box_areas, clip_boxes, masks, normalise
 from rotbench.geometry.boxes import bounds, outline
+from rotbench.geometry.oriented import box_corners
 
 NO_MASK = "objects with no mask, boxed by their inscribed ellipse"
 _CLIPPED = "objects clipped by the canvas"
@@ -20,7 +22,11 @@ _OVERHANG = 1.0
 def rotate_sample(sample: Sample, rotation: Rotation, rule: str, notes: Notes) -> Sample:
     """The sample as it looks after `rotation`. Its path still names the unrotated file."""
     items = _on_photo(sample, notes)
-    turned = [_rotate_instance(item, rotation, rule, notes) for item in items]
+    plain = _rotate_plain(items, rotation, rule, notes)
+    turned = [
+        done or _rotate_instance(item, rotation, rule, notes)
+        for item, done in zip(items, plain, strict=True)
+    ]
     notes[_DROPPED] += sum(item is None for item in turned)
     return replace(
         sample,
@@ -59,7 +65,53 @@ def _on_photo(sample: Sample, notes: Notes) -> list[Instance]:
 
 
 def _overhangs(points: np.ndarray, size: Size) -> bool:
-    return points.min() < -_OVERHANG or bool((points > np.add(size, _OVERHANG)).any())
+    right, bottom = points[:, 0].max(), points[:, 1].max()
+    return points.min() < -_OVERHANG or right > size[0] + _OVERHANG or bottom > size[1] + _OVERHANG
+
+
+def _rotate_plain(
+    items: list[Instance], rotation: Rotation, rule: str, notes: Notes
+) -> list[Instance | None]:
+    """At once, the boxes and polygons that stay whole. Any other object's place holds None."""
+    uses_mask = rule in ("auto", "mask")
+    shapes = [item.mask if isinstance(item.mask, list) else [] for item in items]
+    outlined = [row for row, shape in enumerate(shapes) if shape]
+    boxes = np.empty((len(items), 4))
+    if not uses_mask or len(outlined) < len(items):
+        stated = np.array([item.box for item in items])
+        boxes = rotation.boxes(stated, "ellipse" if uses_mask else rule)
+    is_whole = np.ones(len(items), bool)
+    if outlined:
+        polygons = [polygon for shape in shapes for polygon in shape]
+        points = rotation.points(np.concatenate(polygons))
+        edges = list(accumulate(map(len, polygons), initial=0))
+        firsts = list(accumulate(map(len, shapes), initial=0))
+        polygons = [points[start:stop] for start, stop in pairwise(edges)]
+        shapes = [polygons[start:stop] for start, stop in pairwise(firsts)]
+        starts = [edges[firsts[row]] for row in outlined]
+        if uses_mask:
+            boxes[outlined, :2] = np.minimum.reduceat(points, starts)
+            boxes[outlined, 2:] = np.maximum.reduceat(points, starts)
+        if rotation.canvas != "expand":
+            is_whole[outlined] = np.logical_and.reduceat(_on_canvas(points, rotation), starts)
+    if rotation.canvas != "expand":
+        are_corners_on = _on_canvas(box_corners(boxes).reshape(-1, 2), rotation)
+        is_whole &= are_corners_on.reshape(-1, 4).all(axis=1)
+    boxes = clip_boxes(boxes, rotation.size)
+    is_whole &= (boxes[:, 2:] - boxes[:, :2] >= 1e-6).all(axis=1)
+
+    turned: list[Instance | None] = []
+    for item, box, shape, whole in zip(items, boxes, shapes, is_whole.tolist(), strict=True):
+        if not whole or item.parts or item.keypoints is not None or (item.mask and not shape):
+            turned.append(None)
+            continue
+        notes[NO_MASK] += uses_mask and not shape
+        corners = None if item.corners is None else rotation.points(item.corners)
+        kept = item.crowd, item.difficult, None, (), item.extra
+        turned.append(
+            Instance(item.id, item.category, box, item.area, shape or None, *kept, corners)
+        )
+    return turned
 
 
 def _rotate_instance(

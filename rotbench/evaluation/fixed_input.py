@@ -44,7 +44,7 @@ def scale_notes(sweep: Sweep, upright: Sweep | None) -> list[str]:
     scores = []
     if upright:
         board = Scoreboard(upright)
-        list(board.score())
+        board.score()
         scores = [curve.mean.scores[0] for curve in board.curves]
     notes = []
     for number, row in enumerate(_at_one_scale(sweep.rows)):

@@ -5,14 +5,13 @@ import re
 import shutil
 import tempfile
 from dataclasses import asdict, dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from rotbench.datasets import Dataset
-from rotbench.datasets.results import write_results
 from rotbench.errors import RotbenchError
 from rotbench.evaluation import fixed_input
 from rotbench.evaluation.rows import Row
@@ -23,7 +22,7 @@ from rotbench.evaluation.sweep import Sweep
 from rotbench.geometry import signed
 from rotbench.jobs.folders import IMAGE_FILES, free_folder, other_results
 from rotbench.jobs.provenance import provenance
-from rotbench.metrics.curves import RANDOM
+from rotbench.metrics.curves import RANDOM, Angle, Curve
 from rotbench.report.examples import write_examples
 from rotbench.report.names import labels_of
 from rotbench.report.run import Run
@@ -139,31 +138,30 @@ class SweepRun:
         if not is_leader():
             return None
         board = Scoreboard(sweep, self.settings.bin_width)
+        board.score(partial(detections_file, folder) if folder else None)
         for curve, label in zip(board.curves, self.settings.names, strict=False):
             curve.label = label
-        shown = None
-        for part in board.score():
-            is_bin = (self.dataset.rotated or {}).get("angles") == RANDOM and part.angle != RANDOM
-            if folder and not is_bin:
-                _write_detections(folder, board, part)
-                shown = min(shown or part, part, key=_distance_from_example_angle)
-        examples = self._write_examples(folder, board, shown) if folder and shown else []
+        examples = self._write_examples(folder, board) if folder else []
         description = provenance(self.dataset) | self._options
         description["warnings"] = self.warnings
         description["scale_notes"] = fixed_input.scale_notes(sweep, upright)
         description["notes"] = dict(self.dataset.notes + board.notes)
         return Run(board.curves, description, examples)
 
-    def _write_examples(
-        self, folder: Path, board: Scoreboard, shown: AngleSlice
-    ) -> list[dict[str, Any]]:
+    def _write_examples(self, folder: Path, board: Scoreboard) -> list[dict[str, Any]]:
+        shown = min((part for part in board.slices if not part.is_bin), key=_distance_from_example)
+        truth = board.labelled(shown)
+
         def read(index: int) -> np.ndarray:
             sample = self.dataset.samples[shown.indices[index]]
-            angle = 0 if self.dataset.rotated else shown.truth.samples[index].angle or 0
+            angle = 0 if self.dataset.rotated else truth.samples[index].angle or 0
             return self.staging.rotation(sample, angle).image(sample.read())
 
-        rows = list(zip(labels_of(board.curves), shown.detections, strict=True))
-        return write_examples(folder, shown.truth, rows, read)
+        rows = [
+            (label, partial(board.detections, row, shown))
+            for row, label in enumerate(labels_of(board.curves))
+        ]
+        return write_examples(folder, truth, rows, read)
 
     def _write(self, run: Run, folder: Path) -> None:
         run.write(folder)
@@ -172,10 +170,10 @@ class SweepRun:
             shutil.copytree(head, folder / "heads" / place, ignore=hidden, dirs_exist_ok=True)
 
 
-def _write_detections(folder: Path, board: Scoreboard, part: AngleSlice) -> None:
-    for curve, found in zip(board.curves, part.detections, strict=True):
-        name = re.sub(r"[^\w.+@-]+", "-", f"{curve.model}_{curve.method}_{angle_cell(part.angle)}")
-        write_results(folder / "detections" / f"{name}.json", part.truth, found)
+def detections_file(folder: Path, curve: Curve, angle: Angle) -> Path:
+    """Where a run keeps one row's detections at one angle."""
+    name = re.sub(r"[^\w.+@-]+", "-", f"{curve.model}_{curve.method}_{angle_cell(angle)}")
+    return folder / "detections" / f"{name}.json"
 
 
 def _check_same_detections(out: Path, staging: Path) -> None:
@@ -185,5 +183,5 @@ def _check_same_detections(out: Path, staging: Path) -> None:
             raise other_results(out, "an earlier output")
 
 
-def _distance_from_example_angle(part: AngleSlice) -> float:
+def _distance_from_example(part: AngleSlice) -> float:
     return 0 if isinstance(part.angle, str) else abs(signed(part.angle - _EXAMPLE_ANGLE))

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from rotbench.detections import MAX_DETECTIONS, Detections
 from rotbench.metrics import kernels, precision
 from rotbench.metrics.columns import Found, Truth
 from rotbench.metrics.kernels import THRESHOLDS
+from rotbench.system.background import started
 from rotbench.system.threads import in_threads, thread_count
 
 METRICS = ("mAP", "AP50", "AP75")
@@ -19,7 +20,7 @@ _RECALL_STEPS = {"coco": 100, "voc07": 10, "voc": 0}
 _ANY_AREA = (0, np.inf)
 _AREAS = {"s": (0, 32**2), "m": (32**2, 96**2), "l": (96**2, np.inf)}
 # More would leave cores idle, and fewer would walk the detections more often.
-_DRAWS_AT_ONCE = 256
+_DRAWS_AT_ONCE = 512
 
 
 def mean_of_known(values: np.ndarray, axis: int | None = None) -> np.ndarray:
@@ -96,17 +97,12 @@ class Evaluation:
         found = found if isinstance(found, Results) else Results.of(dataset, found)
         self.protocol, self.limit, self.names = dataset.protocol, limit, found.names
         self.image_count = count = len(dataset.samples)
+        ranked = started(_best_first, found, [sample.id for sample in dataset.samples])
         self._truth = Truth.of(dataset) if truth is None else truth
         self._found, self._images = Found.of(found, dataset.iou), found.samples
-
-        # Equal scores fall to the lower image id, as in pycocotools.
-        ids = np.array([sample.id for sample in dataset.samples])
-        id_order = np.argsort(np.argsort(ids, kind="stable"))
-        rows = np.flatnonzero((found.labels >= 0) & (found.samples < count))
-        rows, _ = kernels.grouped(rows, id_order.take(found.samples, mode="clip"), count)
-        rows, self._class_starts = kernels.grouped(rows, found.labels, len(self.names))
-        classes = np.split(rows, self._class_starts[1:-1])
-        self._by_class = np.concatenate(in_threads(partial(_best_first, found.scores), classes))
+        self._by_class, self._class_starts = kernels.grouped(
+            ranked.result(), found.labels, len(self.names)
+        )
         by_image, starts = kernels.grouped(self._by_class, found.samples, count)
         self._shares = np.split(by_image, starts[:: count // thread_count() + 1][1:])
 
@@ -134,9 +130,9 @@ class Evaluation:
         def collect(index: int) -> Matches:
             counts = (truth.areas >= ranges[index, 0]) & (truth.areas <= ranges[index, 1])
             counts &= ~(truth.crowd | truth.difficult)
-            objects = np.divmod(truth.groups[counts], len(self.names))
+            owners, labels = np.divmod(truth.groups[counts], len(self.names))
             outcomes = hits[index][order], ignored[index][order], images, class_starts, ranks
-            return Matches(*outcomes, *objects, self.image_count, protocol)
+            return Matches(*outcomes, owners, labels, self.image_count, protocol)
 
         return in_threads(collect, range(len(ranges)))
 
@@ -153,11 +149,16 @@ class Evaluation:
         }
 
 
-def _best_first(scores: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """`rows` stably sorted by falling score, in two of numpy's unstable sorts, which vectorise."""
-    keys = -scores[rows]
-    order = np.argsort(keys)
-    keys = keys[order]
-    ties_apart = np.cumsum(keys[1:] != keys[:-1])
-    order[1:] += ties_apart << 32
-    return rows[np.sort(order) & 0xFFFFFFFF]
+def _best_first(found: Results, ids: list[int | str]) -> np.ndarray:
+    """The rows that can be scored, by falling score. Ties go to the lower id, as in pycocotools."""
+    id_order = np.argsort(np.argsort(np.array(ids), kind="stable"))
+    rows = np.flatnonzero((found.labels >= 0) & (found.samples < len(ids)))
+    rows, _ = kernels.grouped(rows, id_order.take(found.samples, mode="clip"), len(ids))
+    # numpy's stable sort is slow unless little is out of order. Its plain one vectorises, so that
+    # goes first, on integers that hold a score's leading bits and then its place.
+    keys = 0.0 - found.scores[rows].astype(float)
+    bits = keys.view(np.int64)
+    bits = bits ^ (bits >> 63 & (2**63 - 1))
+    places = 2 ** len(rows).bit_length() - 1
+    order = np.sort(bits & ~places | np.arange(len(rows))) & places
+    return rows[order[np.argsort(keys[order], kind="stable")]]

@@ -45,6 +45,15 @@ class Truth(NamedTuple):
             np.array([item.difficult for item in objects], bool)[order],
         )
 
+    def quarter_turned(self, sizes: np.ndarray, classes: int) -> "Truth":
+        """As the objects lie once each image, of (images, 2) `sizes`, is turned by 90 degrees."""
+        widths = sizes[self.groups // classes, 0]
+        left, top, right, bottom = self.xyxy.T
+        corners = self.corners[..., ::-1].copy()
+        corners[..., 1] = widths[: len(corners), None] - corners[..., 1]
+        xyxy = np.column_stack([top, widths - right, bottom, widths - left])
+        return self._replace(xyxy=xyxy, corners=corners)
+
 
 class Found(NamedTuple):
     """Detections, in the order of their `Results`."""
@@ -58,8 +67,10 @@ class Found(NamedTuple):
     def of(cls, results: Results, iou: str) -> "Found":
         xyxy = np.ascontiguousarray(results.xyxy, float)
         if iou == "oriented":
-            corners = box_corners(xyxy) if results.corners is None else results.corners
-            corners = np.ascontiguousarray(clockwise(corners), float)
+            corners = box_corners(xyxy)
+            if results.corners is not None:
+                corners = np.where(np.isnan(results.corners), corners, results.corners)
+            corners = np.ascontiguousarray(clockwise(corners))
             areas = quadrilateral_areas(corners)
         else:
             corners, areas = np.zeros((0, 4, 2)), box_areas(xyxy)

@@ -18,7 +18,7 @@ _IMAGES, _SIDE, _MOST_ROWS = 4, 420, 7
 def write_examples(
     folder: Path,
     truth: Dataset,
-    rows: Sequence[tuple[str, Sequence[Detections]]],
+    rows: Sequence[tuple[str, Callable[[int], Detections]]],
     read: Callable[[int], np.ndarray],
 ) -> list[dict[str, Any]]:
     """Draw evenly spaced images, chosen without a look at any method's result."""
@@ -33,7 +33,7 @@ def write_examples(
         pictures = [("ground truth", drawn)]
         for label, detections in rows[:_MOST_ROWS]:
             # As many as there are objects, since no one threshold suits every model's scores.
-            found = detections[index].best(len(names))
+            found = detections(index).best(len(names))
             drawn = draw_boxes(
                 pixels, found.xyxy, found.class_names, found.scores, _SIDE, found.corners
             )

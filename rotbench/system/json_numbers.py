@@ -1,6 +1,6 @@
 """From JSON that is nearly all numbers to arrays, with no Python object and no lock in between.
 
-msgspec reads every other file, and names what is wrong with a faulty one. It takes five times as
+msgspec reads every other file, and finds what is wrong with a faulty one. It takes several times as
 long over these, since each number becomes an object. The values are the same to the last bit.
 """
 
@@ -28,7 +28,7 @@ def read_columns(content: bytes) -> dict[str, np.ndarray] | None:
     writes them. Keys that hold anything but numbers are left out.
     """
     first, end = _FIRST_RECORD.match(content), content.rfind(b"}") + 1
-    if not first or content[end:].strip(b" \t\r\n") != b"]":
+    if not first or _ESCAPE in first[1] or content[end:].strip(b" \t\r\n") != b"]":
         return None
     record, separator = first.groups()
     slots = [token for token in _TOKEN.finditer(record) if token.lastgroup]
@@ -59,7 +59,7 @@ def read_columns(content: bytes) -> dict[str, np.ndarray] | None:
     return {
         key: table[:, at.min() : at.max() + 1].reshape(count, *at.shape)
         for key, at in columns.items()
-        if at.dtype.kind == "i"
+        if at.dtype.kind == "i" and (np.diff(at.ravel()) == 1).all()
     }
 
 
@@ -115,7 +115,7 @@ def _decimal(digits: int, power: int) -> float:
 def _digits(text: np.ndarray, at: int, value: int) -> tuple[int, int]:
     """`value` with the digits from `at` appended, or -1 past 18 of them; and where they end."""
     while True:
-        digit = np.int64(text[np.uint64(at)]) - _ZERO
+        digit: Any = np.int64(text[np.uint64(at)]) - _ZERO
         if digit < 0 or digit > 9:
             return value, at
         value, at = value * 10 + digit if 0 <= value < 10**17 else -1, at + 1

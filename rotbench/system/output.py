@@ -16,7 +16,7 @@ from filelock import FileLock, Timeout
 from rotbench.errors import RotbenchError, some
 from rotbench.system.files import TEMPORARY_SUFFIX, fingerprint, read_json, walk, write_json
 from rotbench.system.processes import barrier, is_leader
-from rotbench.system.record import Parts, differences, edited_files, parts_of, seal
+from rotbench.system.record import Parts, differences, edited_files, parts_of, seal_all
 
 STATE = ".rotbench"
 _RECORD = "written.json"
@@ -166,12 +166,13 @@ def _loss(folder: Path, command: str, identity: object, rechecked: Collection[st
 
 def _publish(staging: Path, folder: Path, parts: Parts) -> None:
     state = folder / STATE
-    seals, depth = {}, len(staging.parts)
+    files, depth = {}, len(staging.parts)
     for path in walk(staging):
         if path.name.endswith(TEMPORARY_SUFFIX):
             path.unlink()
         else:
-            seals["/".join(path.parts[depth:])] = seal(path)
+            files["/".join(path.parts[depth:])] = path
+    seals = seal_all(files)
     earlier = {name for name in _record(folder)["files"] if _stays_inside(name)}
     foreign = [name for name in seals if name not in earlier and (folder / name).exists()]
     if foreign:

@@ -10,6 +10,7 @@ from typing import Any
 from rotbench import __version__
 from rotbench.errors import some
 from rotbench.system.files import file_stamp, fingerprint
+from rotbench.system.threads import in_threads
 
 _LONGEST_SHOWN = 40
 _HASH = re.compile(r"[0-9a-f]{24}")
@@ -49,6 +50,14 @@ def seal(path: Path) -> list[int]:
         while block := file.read(2**20):
             checksum = zlib.crc32(block, checksum)
     return [*file_stamp(path), checksum]
+
+
+def seal_all(files: dict[str, Path]) -> dict[str, list[int]]:
+    """Each file's `seal`, by its name."""
+    paths = list(files.values())
+    # Threads repay their wait for Python's lock only on files of some size.
+    is_large = paths and paths[len(paths) // 2].stat().st_size > 2**20
+    return dict(zip(files, in_threads(seal, paths) if is_large else map(seal, paths), strict=True))
 
 
 def edited_files(folder: Path, record: dict[str, Any]) -> list[str]:

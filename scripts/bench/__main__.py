@@ -1,6 +1,6 @@
 """Time each feature beside its peer, and check that both computed the same thing.
 
-A NAME is a module, such as `data`, or one of its groups, such as `data.score`.
+A NAME is a module, such as `data`, or one of its groups, such as `data.occupancy`.
 """
 
 import tempfile
@@ -14,7 +14,7 @@ import click
 from scripts.bench.harness import Comparison, Outcome, compare
 from scripts.bench.tables import as_markdown, summary
 
-MODULES = ("data", "networks")
+MODULES = ("data", "scores", "networks")
 """Each has `GROUPS`, a dict of `Group` by name, and perhaps `ON_REQUEST`, run only when named."""
 
 Group = Callable[[Path, Path], Iterator[Comparison]]

@@ -1,4 +1,4 @@
-"""make-dataset, score and occupancy, and their peers."""
+"""make-dataset and occupancy, and their peers."""
 
 import contextlib
 import io
@@ -15,14 +15,13 @@ import cv2
 import numpy as np
 from pycocotools import mask as coco_mask
 from pycocotools.coco import COCO
-from pycocotools.cocoeval import COCOeval
 
 import rotbench
 from rotbench.geometry import random_angle
 from rotbench.geometry.rotation import size_of
 from rotbench.images import JPEG_QUALITY
 from scripts.bench import inputs
-from scripts.bench.harness import Comparison
+from scripts.bench.harness import Comparison, largest_difference
 
 QUALITY = [cv2.IMWRITE_JPEG_QUALITY, JPEG_QUALITY]
 OCCUPANCY_ANGLES = range(0, 360, 5)
@@ -137,43 +136,6 @@ def make_dataset(data: Path, work: Path) -> Iterator[Comparison]:
             yield against("pixels alone", peer=floor, disagreement=median_pixels_apart, tolerance=0)
 
 
-def our_score(source: Path, found: Path):
-    score = rotbench.score
-    return lambda: list(score(source, found).metrics.values())
-
-
-def pycocotools_score(source: Path, found: Path):
-    def work():
-        with contextlib.redirect_stdout(io.StringIO()):
-            coco = COCO(source)
-            evaluation = COCOeval(coco, coco.loadRes(str(found)), "bbox")
-            evaluation.evaluate(), evaluation.accumulate(), evaluation.summarize()
-        return 100 * evaluation.stats
-
-    return work
-
-
-def largest_difference(ours: object, peer: object) -> float:
-    return np.abs(np.subtract(ours, peer)).max()
-
-
-def score(data: Path, work: Path) -> Iterator[Comparison]:
-    for images in (100, 5000):
-        source = inputs.repeated(data, work / f"scored-{images}", images)
-        files = source, inputs.detections_for(source)
-        sides = partial(our_score, *files), partial(pycocotools_score, *files)
-        yield Comparison(
-            "score",
-            f"{images} images",
-            "pycocotools",
-            *sides,
-            largest_difference,
-            1e-6,
-            ("score", *files),
-            aim=30 if images == 5000 else None,
-        )
-
-
 def our_occupancy(source: Path):
     load, measure = rotbench.load_dataset, rotbench.measure_occupancy
     return lambda: measure(load(source), "0:360:5").occupancy[:, 0]
@@ -214,4 +176,4 @@ def occupancy(data: Path, work: Path) -> Iterator[Comparison]:
         )
 
 
-GROUPS = {"make-dataset": make_dataset, "score": score, "occupancy": occupancy}
+GROUPS = {"make-dataset": make_dataset, "occupancy": occupancy}

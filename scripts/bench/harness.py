@@ -12,6 +12,8 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, Literal
 
+import numpy as np
+
 from rotbench.system.allocator import claim_process
 
 Side = Callable[[], Callable[[], Any]]
@@ -66,6 +68,11 @@ class Measurement:
     memory: float
     """The peak of the largest process."""
     result: Any
+
+
+def largest_difference(ours: Any, peer: Any) -> float:
+    """A `disagreement` for results that are arrays of numbers."""
+    return np.abs(np.subtract(ours, peer)).max()
 
 
 def _cpu_seconds() -> float:

@@ -8,7 +8,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from rotbench import load_dataset
+from rotbench import Dataset, load_dataset
 
 _image_id = itemgetter("image_id")
 
@@ -91,22 +91,57 @@ def repeated(data: Path, folder: Path, images: int) -> Path:
     return _write(folder / "annotations.json", document)
 
 
-def detections_for(source: Path) -> Path:
-    """100 an image: its own objects, moved about, a third of them with the wrong class."""
-    dataset, random, results = load_dataset(source), np.random.default_rng(0), []
-    for sample in (sample for sample in dataset.samples if sample.instances):
-        for item in random.choice(sample.instances, 100):
-            sides = item.box[2:] - item.box[:2]
-            box = np.abs(
-                np.append(item.box[:2], sides) + random.normal(0, 0.15, 4) * np.tile(sides, 2)
-            )
-            category = (
-                item.category
-                if random.random() < 2 / 3
-                else random.integers(len(dataset.categories))
-            )
-            results.append(
-                {"image_id": sample.id, "category_id": dataset.categories[category].id}
-                | {"bbox": box.round(2).tolist(), "score": round(random.random(), 5)}
-            )
-    return _write(source.with_name("detections.json"), results)
+def detections(dataset: Dataset, seed: int = 0) -> np.ndarray:
+    """100 for each image: its own objects, moved about, a third of them with the wrong class.
+
+    They are (images, 100, 6): `xyxy`, score and the category's index. An image with no objects
+    borrows another's.
+    """
+    random, shape = np.random.default_rng(seed), (len(dataset.samples), 100)
+    objects = [item for sample in dataset.samples for item in sample.instances]
+    counts = np.array([[len(sample.instances)] for sample in dataset.samples])
+    picks = counts.cumsum(axis=0) - 1 - (random.random(shape) * counts).astype(int)
+    boxes = np.array([item.box for item in objects])[picks]
+    sides = np.tile(boxes[..., 2:] - boxes[..., :2], 2)
+    boxes[..., 2:] = sides[..., 2:]
+    boxes = np.abs(boxes + random.normal(0, 0.15, boxes.shape) * sides)
+    boxes[..., 2:] += boxes[..., :2]
+    classes = np.array([item.category for item in objects])[picks]
+    wrong = random.integers(len(dataset.categories), size=shape)
+    classes = np.where(random.random(shape) < 2 / 3, classes, wrong)
+    return np.dstack([boxes, random.random(shape), classes])
+
+
+def results_file(source: Path, rounded: bool = True) -> Path:
+    """`detections` as COCO results: rounded, or with every digit of a float32 as some tools do."""
+    dataset = load_dataset(source)
+    found = detections(dataset)
+    found[..., 2:4] -= found[..., :2]
+    if rounded:
+        found[..., :4], found[..., 4] = found[..., :4].round(2), found[..., 4].round(5)
+    else:
+        found = found.astype(np.float32)
+    ids = [category.id for category in dataset.categories]
+    results = [
+        {"image_id": sample.id, "category_id": ids[int(label)], "bbox": box, "score": score}
+        for sample, rows in zip(dataset.samples, found, strict=True)
+        for *box, score, label in rows.tolist()
+    ]
+    return _write(source.with_name("rounded.json" if rounded else "unrounded.json"), results)
+
+
+def boxes_file(dataset: Dataset, path: Path) -> Path:
+    """The least that a COCO evaluator needs of these labels."""
+    objects = [
+        {"image_id": sample.id, "category_id": dataset.categories[item.category].id}
+        | {"bbox": [*item.box[:2], *item.box[2:] - item.box[:2]]}
+        | {"area": item.area, "iscrowd": int(item.crowd)}
+        for sample in dataset.samples
+        for item in sample.instances
+    ]
+    document = {
+        "images": [{"id": sample.id} for sample in dataset.samples],
+        "categories": [{"id": c.id, "name": c.name} for c in dataset.categories],
+        "annotations": [item | {"id": id_} for id_, item in enumerate(objects, 1)],
+    }
+    return _write(path, document)

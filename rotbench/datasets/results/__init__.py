@@ -5,12 +5,12 @@ from functools import partial
 from pathlib import Path
 
 from rotbench.datasets.records import Dataset
-from rotbench.datasets.results.coco import match_records, read_records, write_results
+from rotbench.datasets.results.coco import match_records, read_records
 from rotbench.datasets.results.table import Results
 from rotbench.datasets.results.yolo import read_yolo
 from rotbench.system.background import started
 
-__all__ = ["Results", "read_results", "start_reading", "write_results"]
+__all__ = ["Results", "read_results", "start_reading"]
 
 
 def read_results(path: Path | str, dataset: Dataset, as_written: bool = False) -> Results:

@@ -1,7 +1,6 @@
-"""COCO's results files."""
+"""Reading COCO's results files."""
 
 import json
-from collections.abc import Sequence
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
@@ -14,11 +13,10 @@ from rotbench.datasets import parsing
 from rotbench.datasets.records import Dataset
 from rotbench.datasets.results.evidence import Evidence
 from rotbench.datasets.results.table import ONLY_BOXES, UNKNOWN_CLASS, Results
-from rotbench.detections import Detections
 from rotbench.errors import RotbenchError, raise_together, some
 from rotbench.geometry.oriented import box_corners
 from rotbench.system.allocator import collector_paused
-from rotbench.system.files import MAX_JSON_BYTES, read_bytes, read_json, write_json
+from rotbench.system.files import MAX_JSON_BYTES, read_bytes, read_json
 from rotbench.system.json_numbers import read_columns
 
 _NOTHING = msgspec.Raw()
@@ -263,21 +261,3 @@ def _indices(ids: list[Any], labels: list[Any]) -> list[int] | None:
 def _unpadded(value: Any) -> str:
     text = parsing.id_key(value)
     return text.lstrip("0") if text.isdecimal() else text
-
-
-def write_results(path: Path, dataset: Dataset, detections: Sequence[Detections]) -> None:
-    """Write COCO results under the dataset's own image and category ids."""
-    ids = {category.name: category.id for category in dataset.categories}
-    records = []
-    for sample, found in zip(dataset.samples, detections, strict=True):
-        xywh = np.column_stack([found.xyxy[:, :2], found.xyxy[:, 2:] - found.xyxy[:, :2]])
-        rows = zip(xywh.round(3).tolist(), found.scores.tolist(), found.class_names, strict=True)
-        own = [
-            {"image_id": sample.id, "category_id": ids[name], "bbox": box, "score": round(score, 8)}
-            for box, score, name in rows
-        ]
-        if found.corners is not None:
-            for record, corners in zip(own, found.corners.round(3).tolist(), strict=True):
-                record["corners"] = corners
-        records += own
-    write_json(path, records)

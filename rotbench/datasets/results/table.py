@@ -25,7 +25,7 @@ class Results:
     scores: np.ndarray
     names: list[str]
     corners: np.ndarray | None = None
-    """(N, 4, 2) for oriented boxes, if there are any."""
+    """(N, 4, 2) for oriented boxes, if there are any. NaN for a detection that has none."""
 
     @classmethod
     def of(cls, dataset: Dataset, detections: Sequence[Detections]) -> Self:
