@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import cv2
 import numpy as np
 
 from rotbench.datasets.manifest import CONTACT_SHEET
@@ -22,19 +23,23 @@ class ContactSheet:
     def __init__(self, copies: list[tuple[Sample, Rotation, Path]], root: Path) -> None:
         picks = np.linspace(0, len(copies) - 1, _IMAGES).round().astype(int)
         self._shown = {copies[index][2]: copies[index][:2] for index in picks}
+        self._sources = {source.path for source, _ in self._shown.values()}
         self._thumbnails: dict[Path, np.ndarray] = {}
         self._root = root
 
-    def offer(self, path: Path, image: np.ndarray) -> None:
+    def shows(self, source: Sample) -> bool:
+        return source.path in self._sources
+
+    def offer(self, path: Path, bgr: np.ndarray) -> None:
         if path in self._shown:
-            self._thumbnails[path] = fitted(image, _CELL)
+            self._thumbnails[path] = cv2.cvtColor(fitted(bgr, _CELL), cv2.COLOR_BGR2RGB)
 
     def write(self, dataset: Dataset) -> None:
         pictures = []
         for sample in (sample for sample in dataset.samples if sample.path in self._shown):
             if sample.path not in self._thumbnails:
                 source, rotation = self._shown[sample.path]
-                self.offer(sample.path, rotation.image(source.read()))
+                self._thumbnails[sample.path] = fitted(rotation.image(source.read()), _CELL)
             picture = self._thumbnails[sample.path]
             scale, corners = np.divide(size_of(picture), sample.size), None
             boxes = sample.boxes * np.tile(scale, 2)

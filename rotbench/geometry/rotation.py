@@ -11,7 +11,7 @@ import numpy as np
 from rotbench.errors import RotbenchError
 from rotbench.geometry import masks
 from rotbench.geometry.angles import cos_sin, is_angle, normalise
-from rotbench.geometry.boxes import bounds, outline, turned_sides
+from rotbench.geometry.boxes import bounds, turned_sides
 
 Size = tuple[int, int]
 """Width and height, in pixels."""
@@ -35,6 +35,11 @@ def _linear(angle: float) -> np.ndarray:
     return np.array([[cos, sin], [-sin, cos]])
 
 
+def _pixels(length: float) -> int:
+    """How many it takes to hold this length, but for an error of rounding."""
+    return math.ceil(length - 1e-6)
+
+
 @dataclass(frozen=True)
 class Rotation:
     """A counter-clockwise turn that takes `source_centre` to `centre` on a canvas of `size`."""
@@ -54,9 +59,11 @@ class Rotation:
         if np.shape(size) != (2,) or np.asarray(size).dtype.kind not in "iu" or min(size) < 1:
             raise RotbenchError(f"size: expected a width and a height in pixels, got {size!r:.40}")
         size = width, height = int(size[0]), int(size[1])
-        if canvas == "expand":
-            return cls.around(angle, size, outline(np.array([0, 0, width, height]), "corners"))
         angle = normalise(angle)
+        if canvas == "expand":
+            cos, sin = map(abs, cos_sin(angle))
+            across, down = _pixels(width * cos + height * sin), _pixels(width * sin + height * cos)
+            return cls(angle, size, (across, down), (width / 2, height / 2), (across / 2, down / 2))
         if canvas == "disc":
             side = min(size)
             middle = ((width - side) // 2 + side / 2, (height - side) // 2 + side / 2)
@@ -74,7 +81,7 @@ class Rotation:
         angle = normalise(angle)
         linear = _linear(angle)
         left, top, right, bottom = bounds(points @ linear.T)
-        width, height = math.ceil(right - left - 1e-6), math.ceil(bottom - top - 1e-6)
+        width, height = _pixels(right - left), _pixels(bottom - top)
         x, y = np.round(np.array([left + right, top + bottom]) / 2 @ linear, 6).tolist()
         return cls(angle, size, (width, height), (x, y), (width / 2, height / 2))
 
@@ -88,8 +95,10 @@ class Rotation:
     @cached_property
     def matrix(self) -> np.ndarray:
         """The 2 x 3 affine map, in continuous coordinates."""
-        linear = _linear(self.angle)
-        return np.column_stack([linear, self.centre - linear @ self.source_centre])
+        (cos, sin), (x, y), (to_x, to_y) = cos_sin(self.angle), self.source_centre, self.centre
+        return np.array(
+            [[cos, sin, to_x - (cos * x + sin * y)], [-sin, cos, to_y - (cos * y - sin * x)]]
+        )
 
     def points(self, points: np.ndarray) -> np.ndarray:
         """(..., 2) points of the source, as x and y in pixels, on the canvas."""
@@ -141,16 +150,16 @@ class Rotation:
         if self.angle == 0 and self.size == self.source_size and self.centre == self.source_centre:
             return quarter_turn(image, quarters)
         # From a canvas pixel's index to the source's: a pixel's centre is half a pixel past it.
-        back = self.inverse
-        matrix = np.column_stack([back.matrix[:, :2], back.points(np.array([0.5, 0.5])) - 0.5])
+        rows = [[a, b, (a + b) / 2 + shift - 0.5] for a, b, shift in self.inverse.matrix.tolist()]
         if image.dtype != np.uint8 or image.shape[2:] != (3,):
             flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-            return quarter_turn(cv2.warpAffine(image, matrix, self.size, flags=flags), quarters)
+            warped = cv2.warpAffine(image, np.array(rows), self.size, flags=flags)
+            return quarter_turn(warped, quarters)
         # Imported here, so that the commands that read no pixels do not wait for numba.
         from rotbench.geometry.warp import UNIT, warp_photo
 
-        fixed, (width, height) = (matrix * UNIT).round().astype(np.int64), self.size
+        fixed, (width, height) = [[round(value * UNIT) for value in row] for row in rows], self.size
         for _ in range(quarters):
-            fixed = fixed @ np.array([[0, -1, width - 1], [1, 0, 0], [0, 0, 1]])
+            fixed = [[b, -a, a * (width - 1) + shift] for a, b, shift in fixed]
             width, height = height, width
-        return warp_photo(image, fixed, (width, height))
+        return warp_photo(image, np.array(fixed), (width, height))

@@ -127,8 +127,13 @@ def read_image(path: Path | str, size: Size | None = None) -> np.ndarray:
     return pixels.as_rgb() if isinstance(pixels, DeepImage) else pixels
 
 
-def read_at_depth(path: Path | str, size: Size | None = None) -> np.ndarray | DeepImage:
-    """As `read_image`, but an image of more than 8 bits keeps its values."""
+def read_at_depth(
+    path: Path | str, size: Size | None = None, channels: str = "RGB"
+) -> np.ndarray | DeepImage:
+    """As `read_image`, but an image of more than 8 bits keeps its values.
+
+    The `channels` of any other may be `BGR`, which saves `write_image` a pass.
+    """
     if not isinstance(path, str | PathLike):
         raise RotbenchError(f"expected the path of an image, got {type(path).__name__}")
     with opened(Path(path)) as image:
@@ -139,7 +144,8 @@ def read_at_depth(path: Path | str, size: Size | None = None) -> np.ndarray | De
             image = ImageOps.exif_transpose(image)
         # The whole file in one call, not in small blocks that each take Python's lock.
         image.decodermaxblock = 2**24  # type: ignore[attr-defined]
-        return np.asarray(_as_rgb(image))
+        content = _as_rgb(image).tobytes("raw", channels)
+        return np.frombuffer(content, np.uint8).reshape(image.height, image.width, 3)
 
 
 def copy_suffix(path: Path) -> str:
@@ -156,15 +162,20 @@ def _as_rgb(image: Image.Image) -> Image.Image:
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
-def encode_image(image: np.ndarray, suffix: str, quality: int = JPEG_QUALITY) -> bytes:
+def encode_image(
+    image: np.ndarray, suffix: str, quality: int = JPEG_QUALITY, channels: str = "RGB"
+) -> bytes:
     options = [cv2.IMWRITE_JPEG_QUALITY, quality] if suffix == ".jpg" else []
-    return cv2.imencode(suffix, cv2.cvtColor(image, cv2.COLOR_RGB2BGR), options)[1].tobytes()
+    bgr = image if channels == "BGR" else cv2.cvtColor(image, cv2.COLOR_RGB2BGR)
+    return cv2.imencode(suffix, bgr, options)[1].tobytes()
 
 
-def write_image(path: Path | str, image: np.ndarray | DeepImage) -> None:
+def write_image(path: Path | str, image: np.ndarray | DeepImage, channels: str = "RGB") -> None:
     path = Path(path)
-    content = image.encode() if isinstance(image, DeepImage) else encode_image(image, path.suffix)
-    write_bytes(path, content)
+    if isinstance(image, DeepImage):
+        write_bytes(path, image.encode())
+    else:
+        write_bytes(path, encode_image(image, path.suffix, channels=channels))
 
 
 def scaled_size(size: Size, scale: float) -> Size:

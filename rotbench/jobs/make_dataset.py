@@ -27,7 +27,7 @@ from rotbench.images import check_size, copy_suffix, read_at_depth, write_image
 from rotbench.jobs.settings import MakeDatasetSettings
 from rotbench.jobs.sources import open_source
 from rotbench.system.allocator import collector_paused
-from rotbench.system.files import file_stamp, fingerprint, read_json, write_json
+from rotbench.system.files import file_stamp, fingerprint, read_json, walk, write_json
 from rotbench.system.output import Output, is_finished, output_folder
 from rotbench.system.processes import barrier, is_leader, my_share, progress
 from rotbench.system.threads import in_background
@@ -92,17 +92,18 @@ def make_dataset(
         out, "make-dataset", identity, sources, overwrite=given.overwrite, rechecked=["images"]
     ) as output:
         _discard_stale(all_jobs, stamps, output)
-        jobs, sheet = my_share(all_jobs), ContactSheet(_copies(plans[0]), output.staging)
-        draw = partial(_write_images, root=output.staging, sheet=sheet)
+        sheet = ContactSheet(_copies(plans[0]), output.staging)
+        # Its pictures come first, so that the sheet too is drawn while the workers are busy.
+        jobs = sorted(my_share(all_jobs), key=lambda job: not sheet.shows(job.sample))
+        done = {path.relative_to(output.staging) for path in walk(output.staging)}
+        draw = partial(_write_images, root=output.staging, done=done, sheet=sheet)
         # The workers spend their time outside Python, so the labels are done here meanwhile.
         with in_background(draw, jobs, workers) as drawn:
             results = label()
             if is_leader():
                 _write_labels(results, output.staging, settings)
+                sheet.write(results[0])
             deque(progress(drawn, len(jobs), "make-dataset"), maxlen=0)
-        barrier()
-        if is_leader():
-            sheet.write(results[0])
     return _placed(results, out)
 
 
@@ -200,14 +201,14 @@ def _write_labels(results: list[Dataset], root: Path, settings: dict[str, Any]) 
     write_manifest(root, results, settings | summary)
 
 
-def _write_images(job: _Job, root: Path, sheet: ContactSheet) -> None:
-    missing = [(rotation, path) for rotation, _, path in job.copies if not (root / path).exists()]
+def _write_images(job: _Job, root: Path, done: set[Path], sheet: ContactSheet) -> None:
+    missing = [(rotation, path) for rotation, _, path in job.copies if path not in done]
     if not missing:
         return
-    pixels = read_at_depth(job.sample.path, job.sample.size)
+    pixels = read_at_depth(job.sample.path, job.sample.size, "BGR")
     for rotation, path in missing:
         if isinstance(pixels, np.ndarray):
-            write_image(root / path, turned := rotation.image(pixels))
+            write_image(root / path, turned := rotation.image(pixels), "BGR")
             sheet.offer(path, turned)
         else:
             write_image(root / path, pixels.rotated(rotation))

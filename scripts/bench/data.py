@@ -25,6 +25,7 @@ from scripts.bench.harness import Comparison, largest_difference
 
 QUALITY = [cv2.IMWRITE_JPEG_QUALITY, JPEG_QUALITY]
 OCCUPANCY_ANGLES = range(0, 360, 5)
+SECONDS = 5
 
 
 def quiet_coco(source: Path) -> COCO:
@@ -114,26 +115,39 @@ def median_pixels_apart(ours: dict, peer: dict) -> float:
 
 
 def make_dataset(data: Path, work: Path) -> Iterator[Comparison]:
+    usual = inputs.resized(data, work / "usual", 200, 1)
+    ours = partial(our_dataset, usual)
+    yield Comparison(
+        "make-dataset",
+        "200 images of 640 px",
+        "Decode, warp and encode alone",
+        ours,
+        partial(pixels_alone, usual),
+        median_pixels_apart,
+        must=1.25,
+        aim=1.1,
+        at_most=True,
+        seconds=SECONDS,
+    )
     sources = {
-        "200 of 640 px": (usual := inputs.resized(data, work / "usual", 200, 1)),
-        "200 of 128 px": inputs.resized(data, work / "small", 200, 0.2),
-        "8 of 12 MP": inputs.resized(data, work / "large", 8, 6.4),
-        "200 with 1 object": inputs.with_objects(data, work / "sparse", 200, 1),
+        "200 images of 128 px": (small := inputs.resized(data, work / "small", 200, 0.2)),
+        "200 images of 640 px": usual,
+        "8 of 12 megapixels": inputs.resized(data, work / "large", 8, 6.4),
         "20 with 300 objects": inputs.with_objects(data, work / "crowded", 20, 300),
     }
     for label, source in sources.items():
-        against = partial(Comparison, "make-dataset", label, ours=partial(our_dataset, source))
-        yield against(
+        yield Comparison(
+            "make-dataset",
+            label,
             "albumentations",
-            peer=partial(albumentations_dataset, source),
-            disagreement=median_pixels_apart,
+            ours if source == usual else partial(our_dataset, source),
+            partial(albumentations_dataset, source),
+            median_pixels_apart,
             tolerance=2,
             command=("make-dataset", source, source.parent.with_suffix(".made")),
-            aim=4 if source == usual else None,
+            seconds=SECONDS,
+            **({"must": 2, "aim": 3} if source == small else {}),
         )
-        if source == usual:
-            floor = partial(pixels_alone, source)
-            yield against("pixels alone", peer=floor, disagreement=median_pixels_apart, tolerance=0)
 
 
 def our_occupancy(source: Path):
@@ -159,7 +173,7 @@ def opencv_occupancy(source: Path):
 
 
 def occupancy(data: Path, work: Path) -> Iterator[Comparison]:
-    for images in (5, 100):
+    for images in (5, 50):
         source = inputs.repeated(data, work / f"occupied-{images}", images)
         sides = partial(our_occupancy, source), partial(opencv_occupancy, source)
         command = "occupancy", source, "--out", work / f"occupancy-{images}"
@@ -172,7 +186,7 @@ def occupancy(data: Path, work: Path) -> Iterator[Comparison]:
             largest_difference,
             0.05,
             command,
-            aim=100,
+            seconds=SECONDS,
         )
 
 

@@ -1,15 +1,19 @@
 """Writing COCO's JSON."""
 
+import json
 from collections import Counter
+from collections.abc import Iterator
 from itertools import count
 from pathlib import Path
 from typing import Any
+
+import msgspec
 
 from rotbench.datasets import parsing
 from rotbench.datasets.formats.base import image_folder
 from rotbench.datasets.formats.coco.reading import OBJECT_KEYS
 from rotbench.datasets.records import Dataset, Instance, Notes, Sample
-from rotbench.system.files import write_json
+from rotbench.system.files import write_bytes
 
 
 def write(datasets: list[Dataset], root: Path) -> Notes:
@@ -25,13 +29,15 @@ def write(datasets: list[Dataset], root: Path) -> Notes:
             ],
             "images": [_image_record(sample) for sample in dataset.samples],
         }
-        document["annotations"] = [
-            _object_record(instance, next(object_ids), sample.id, document["categories"])
+        # msgspec spells numbers ten times as fast. Text is left to `json`, which keeps it ASCII.
+        objects = [
+            msgspec.json.encode(_object_records(sample, object_ids, document["categories"]))[1:-1]
             for sample in dataset.samples
-            for instance in sample.instances
+            if sample.instances
         ]
-        folder = image_folder(dataset, len(datasets) == 1).parent
-        write_json(root / folder / "annotations.json", document)
+        path = root / image_folder(dataset, len(datasets) == 1).parent / "annotations.json"
+        opening = json.dumps(document, separators=(",", ":")).removesuffix("}").encode()
+        write_bytes(path, b'%b,"annotations":[%b]}\n' % (opening, b",".join(objects)))
     return Counter()
 
 
@@ -53,22 +59,34 @@ def _image_record(sample: Sample) -> dict[str, Any]:
     return record
 
 
+def _as_json(value: Any) -> Any:
+    return value if type(value) is int else msgspec.Raw(json.dumps(value, separators=(",", ":")))
+
+
+def _object_records(
+    sample: Sample, ids: Iterator[int], categories: list[dict[str, Any]]
+) -> list[dict[str, Any]]:
+    boxes = sample.boxes.round(3).tolist()
+    return [
+        {"id": next(ids), "image_id": _as_json(sample.id)}
+        | {"category_id": categories[instance.category]["id"]}
+        | _object_record(instance, *box)
+        for instance, box in zip(sample.instances, boxes, strict=True)
+    ]
+
+
 def _object_record(
-    instance: Instance, id_: int, image_id: int | str, categories: list[dict[str, Any]]
+    instance: Instance, left: float, top: float, right: float, bottom: float
 ) -> dict[str, Any]:
-    left, top, right, bottom = instance.box.round(3).tolist()
     record = {
-        "id": id_,
-        "image_id": image_id,
-        "category_id": categories[instance.category]["id"],
         "bbox": [left, top, round(right - left, 3), round(bottom - top, 3)],
-        "area": round(instance.area, 3),
+        "area": round(float(instance.area), 3),
         "iscrowd": int(instance.crowd),
         "segmentation": instance.mask
         if isinstance(instance.mask, dict)
         else [piece.round(3).ravel().tolist() for piece in instance.mask or []],
-        **{key: value for key, value in instance.extra.items() if key not in OBJECT_KEYS},
-        "source_id": instance.id,
+        **{key: _as_json(value) for key, value in instance.extra.items() if key not in OBJECT_KEYS},
+        "source_id": _as_json(instance.id),
     }
     if instance.difficult:
         record["difficult"] = 1
