@@ -89,7 +89,7 @@ def open_sweep(source: Path, angles: tuple[int, ...]):
 
 def store_results(source: Path, angles: tuple[int, ...]) -> None:
     """Leave what a finished sweep leaves, and for the peer the labels at each angle."""
-    from rotbench.evaluation.sweep import UNMATCHED
+    from rotbench.evaluation.sweep import COST_COLUMNS
 
     sweep = open_sweep(source, angles)
     dataset, trials = sweep.dataset, ROWS * len(angles)
@@ -102,7 +102,7 @@ def store_results(source: Path, angles: tuple[int, ...]) -> None:
             found[:, row, place] = inputs.detections(turned, seed=row)
     for folder in (sweep.folder, dataset.samples[0].path.parent):
         folder.mkdir()
-    costs = np.full((trials, UNMATCHED + 2), np.nan)
+    costs = np.full((trials, len(COST_COLUMNS)), np.nan)
     for index, sample in enumerate(dataset.samples):
         # No picture is decoded, but equal files would be resampled as one photo.
         sample.path.write_text(str(index))
