@@ -70,9 +70,9 @@ def test_only_a_replaced_image_is_done_again(blocks, tmp_path, rotbench, monkeyp
     last.write_bytes(whole)
     save_image(blocks / "images" / "2.png", size=(121, 80))
 
-    def counted(path, size):
+    def counted(path, *rest):
         read.append(path.name)
-        return read_at_depth(path, size)
+        return read_at_depth(path, *rest)
 
     monkeypatch.setattr("rotbench.jobs.make_dataset.read_at_depth", counted)
     assert rotbench(*arguments).out == rotbench(*arguments).out

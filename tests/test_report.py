@@ -13,7 +13,7 @@ from rotbench import RotbenchError, evaluate, load_dataset
 from rotbench.cli.report import report
 from rotbench.drawing import draw_boxes
 from rotbench.jobs.compare import compare
-from rotbench.metrics.curves import Scorer
+from rotbench.metrics.scorer import Scorer
 from rotbench.report import plots, tables
 from rotbench.report.run import Run
 from rotbench.system.files import fingerprint

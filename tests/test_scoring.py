@@ -11,7 +11,7 @@ from rotbench import Rotation, evaluate, load_dataset
 from rotbench.datasets import Notes, rotated
 from rotbench.datasets.oriented import for_iou
 from rotbench.datasets.results import read_results
-from rotbench.metrics.curves import Scorer
+from rotbench.metrics.scorer import Scorer
 from tests import blobs
 from tests.helpers import write_blocks
 

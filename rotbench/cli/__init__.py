@@ -1,5 +1,7 @@
 """The command line: it parses options, calls one library function, and prints."""
 
+import atexit
+import gc
 import logging
 import sys
 
@@ -37,6 +39,8 @@ class _Stderr(logging.Handler):
 def main(arguments: list[str] | None = None) -> int:
     """Run a command. Bad input ends in one line and a non-zero status, never in a traceback."""
     claim_process()
+    # Python would search all that numba or torch has made for cycles, only to exit afterwards.
+    atexit.register(gc.freeze)
     log = logging.getLogger("rotbench")
     log.handlers, log.propagate = [_Stderr()], False
     log.setLevel(logging.INFO)

@@ -27,7 +27,8 @@ from rotbench.evaluation.sweep import (
 )
 from rotbench.geometry import normalise, signed
 from rotbench.metrics.columns import Truth
-from rotbench.metrics.curves import RANDOM, Angle, Curve, Point, Scorer, stored_groups, subset
+from rotbench.metrics.curves import RANDOM, Angle, Curve, Point, stored_groups, subset
+from rotbench.metrics.scorer import Scorer
 from rotbench.system.allocator import collector_paused
 from rotbench.system.background import started
 from rotbench.system.processes import progress

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import count
+from itertools import count, islice
 from pathlib import Path
 from typing import Any
 
@@ -99,11 +99,12 @@ def make_dataset(
         draw = partial(_write_images, root=output.staging, done=done, sheet=sheet)
         # The workers spend their time outside Python, so the labels are done here meanwhile.
         with in_background(draw, jobs, workers) as drawn:
-            results = label()
+            results, finished = label(), progress(drawn, len(jobs), "make-dataset")
             if is_leader():
                 _write_labels(results, output.staging, settings)
+                deque(islice(finished, sum(sheet.shows(job.sample) for job in jobs)), maxlen=0)
                 sheet.write(results[0])
-            deque(progress(drawn, len(jobs), "make-dataset"), maxlen=0)
+            deque(finished, maxlen=0)
     return _placed(results, out)
 
 

@@ -14,7 +14,8 @@ from rotbench.jobs.provenance import provenance
 from rotbench.jobs.settings import ScoreSettings
 from rotbench.jobs.sources import open_source
 from rotbench.metrics.ap import Evaluation
-from rotbench.metrics.curves import DRAWS, Curve, Scorer, stored_groups, subset
+from rotbench.metrics.curves import Curve, stored_groups, subset
+from rotbench.metrics.scorer import DRAWS, Scorer
 from rotbench.report.run import Run
 from rotbench.system.allocator import collector_paused
 from rotbench.system.output import is_finished, output_folder

@@ -12,26 +12,15 @@ from rotbench.detections import MAX_DETECTIONS, Detections
 from rotbench.metrics import kernels, precision
 from rotbench.metrics.columns import Found, Truth
 from rotbench.metrics.kernels import THRESHOLDS
+from rotbench.metrics.means import METRICS, headline, mean_of_known
 from rotbench.system.background import started
 from rotbench.system.threads import in_threads, thread_count
 
-METRICS = ("mAP", "AP50", "AP75")
 _RECALL_STEPS = {"coco": 100, "voc07": 10, "voc": 0}
 _ANY_AREA = (0, np.inf)
 _AREAS = {"s": (0, 32**2), "m": (32**2, 96**2), "l": (96**2, np.inf)}
 # More would leave cores idle, and fewer would walk the detections more often.
 _DRAWS_AT_ONCE = 512
-
-
-def mean_of_known(values: np.ndarray, axis: int | None = None) -> np.ndarray:
-    """`np.nanmean`, with no warning where nothing is known."""
-    with np.errstate(invalid="ignore"):
-        return np.nansum(values, axis) / np.isfinite(values).sum(axis)
-
-
-def headline(ap: np.ndarray) -> np.ndarray:
-    """mAP, AP50 and AP75 along the last axis, from AP at each threshold."""
-    return np.stack([ap.mean(axis=-1), ap[..., 0], ap[..., 5]], axis=-1)
 
 
 @dataclass(frozen=True)

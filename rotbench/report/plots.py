@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from matplotlib.ticker import MaxNLocator, MultipleLocator
 
-from rotbench.metrics.ap import METRICS
 from rotbench.metrics.curves import Curve, interval
+from rotbench.metrics.means import METRICS
 from rotbench.metrics.occupancy import RULES, Occupancy
 from rotbench.report.names import labels_of, shown_angle, where_measured
 from rotbench.report.style import COLUMN_INCHES, PAGE_INCHES, figure, legend_below, look, shortened

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from rotbench.errors import printable
-from rotbench.metrics.ap import METRICS
 from rotbench.metrics.curves import Curve, comparable_sets, gain, interval
+from rotbench.metrics.means import METRICS
 from rotbench.report.names import labels_of, set_names, shown_angle
 from rotbench.system.files import write_text
 

@@ -1,5 +1,6 @@
 """Finding and reading COCO's JSON files."""
 
+import sys
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,9 @@ from rotbench.images import shown_size
 from rotbench.system.files import MAX_JSON_BYTES, opening_of, read_bytes, read_json
 
 BULK_BYTES = 2**19
-"""A smaller file is read record by record, without the wait for numba."""
+"""A smaller file is read record by record."""
+_REPAYS_NUMBA = 20
+"""A file of so many times that size is worth the wait for numba's import."""
 
 _SECTIONS = ("images", "annotations", "categories")
 _CONTAINERS = {dict, list}
@@ -118,7 +121,7 @@ def _read(paths: list[Path], root: Path, split: str | None, images: Path | None)
 
 
 def _read_in_bulk(path: Path) -> dict[str, Any] | None:
-    if path.stat().st_size < BULK_BYTES:
+    if path.stat().st_size < BULK_BYTES * (1 if "numba" in sys.modules else _REPAYS_NUMBA):
         return None
     from rotbench.datasets.formats.coco.bulk import read_document
 
