@@ -8,10 +8,12 @@ import pytest
 
 from rotbench import RotbenchError, load_dataset
 from rotbench.datasets.formats.coco import bulk, reading
+from rotbench.datasets.oriented import for_iou
 from rotbench.datasets.results import Results, read_results
+from rotbench.datasets.results.table import ONLY_BOXES
 from rotbench.datasets.results.writing import ResultsWriter
 from rotbench.system.json_numbers import read_columns
-from tests.helpers import edit_json, read_json, write_coco
+from tests.helpers import edit_json, read_json, write_coco, write_json
 
 SQUARE = [1, 1, 9, 1, 9, 9.5, 1, 9]
 PLAIN = {"bbox": [1, 1, 8, 8.5], "area": 60.5, "iscrowd": 0, "segmentation": [SQUARE]}
@@ -147,3 +149,14 @@ def test_uniform_results_are_as_any_others(tmp_path, first_id):
     uniform, other = (read_results(tmp_path / f"{n}.json", dataset) for n in ("uniform", "other"))
     np.testing.assert_equal(vars(uniform), vars(other))
     assert uniform.xyxy[0].tolist() == [2, 2, 5.5, 6]
+
+
+def test_a_uniform_file_keeps_its_corners(tmp_path):
+    dataset = load_dataset(write_coco(tmp_path, [PLAIN]))
+    corners = [[[5, 0], [9, 5], [5, 9.5], [n, 5]] for n in range(3)]
+    box = {"image_id": 1, "category_id": 1, "bbox": [0, 0, 9, 9.5], "score": 0.5}
+    path = write_json(tmp_path / "found.json", [box | {"corners": own} for own in corners])
+    assert read_columns(path.read_bytes())
+    assert read_results(path, for_iou(dataset, "oriented")).corners.tolist() == corners
+    dataset.notes.clear()
+    assert read_results(path, dataset).corners is None and dataset.notes[ONLY_BOXES] == 3

@@ -47,5 +47,5 @@ def _as_drawn(item: Instance) -> np.ndarray | None:
         return None
     [ring] = item.mask
     # Some tools close a polygon by repeating its first point.
-    ring = ring[:-1] if np.array_equal(ring[0], ring[-1]) else ring
+    ring = ring[:-1] if ring[0].tolist() == ring[-1].tolist() else ring
     return ring if is_rectangle(ring) else None

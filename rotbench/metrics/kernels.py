@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rotbench.system.compiled import inlined, kernel
+from rotbench.system.compiled import inlined, kernel, lean_kernel
 
 THRESHOLDS = np.linspace(0.5, 0.95, 10)
 AT_EVERY_THRESHOLD = 2 ** len(THRESHOLDS) - 1
@@ -37,16 +37,31 @@ def _area(polygon: np.ndarray, count: int) -> float:
     return twice / 2
 
 
-@kernel
+@lean_kernel
+def _are_apart(first: np.ndarray, second: np.ndarray) -> bool:
+    """Whether one (4, 2) quadrilateral lies wholly beside, above or below the other."""
+    for axis in range(2):
+        ours = first[0, axis], first[1, axis], first[2, axis], first[3, axis]
+        theirs = second[0, axis], second[1, axis], second[2, axis], second[3, axis]
+        if max(ours) < min(theirs) or max(theirs) < min(ours):
+            return True
+    return False
+
+
+@lean_kernel
 def polygon_iou(found: np.ndarray, truth: np.ndarray, is_crowd: bool, scratch: np.ndarray) -> float:
     """Of two (4, 2) clockwise quadrilaterals, by cutting `found` along each side of convex `truth`.
 
     `scratch` is (2, 16, 2). A crowd's is the share of `found` that it covers, as for boxes.
     """
+    if _are_apart(found, truth):
+        return 0.0
     polygon, cut, count = scratch[0], scratch[1], 4
-    polygon[:4] = found
+    for i in range(count):
+        polygon[i, 0], polygon[i, 1] = found[i, 0], found[i, 1]
     for side in range(4):
-        (x, y), (end_x, end_y), kept = truth[side], truth[(side + 1) % 4], 0
+        x, y, kept = truth[side, 0], truth[side, 1], 0
+        end_x, end_y = truth[(side + 1) % 4, 0], truth[(side + 1) % 4, 1]
         for i in range(count):
             previous, point = polygon[i - 1 if i else count - 1], polygon[i]
             before = (end_x - x) * (previous[1] - y) - (end_y - y) * (previous[0] - x)

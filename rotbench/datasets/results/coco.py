@@ -55,8 +55,10 @@ class Records(NamedTuple):
     categories: np.ndarray
     xyxy: np.ndarray
     scores: np.ndarray
+    corners: np.ndarray | None
+    """(N, 4, 2), if a uniform file has them."""
     shaped: list[_ShapedResult]
-    """Every record, if the file holds masks, keypoints or corners."""
+    """Every record, if any other file holds masks, keypoints or corners."""
 
 
 @collector_paused()
@@ -76,17 +78,19 @@ def read_records(path: Path) -> Records:
 
 def _read_uniform(content: bytes) -> Records | None:
     """The usual file, of whole-number ids, boxes and scores, with its boxes as yet `xywh`."""
-    if any(key.encode() in content[:_GLANCE] for key in _SHAPE_KEYS):
+    keys = [key for key in _SHAPE_KEYS if key.encode() in content[:_GLANCE]]
+    if keys not in ([], ['"corners"']):
         return None
-    columns = read_columns(content) or {}
-    if any(key not in columns or columns[key].shape[1:] != shape for key, shape in _SHAPES.items()):
+    columns, shapes = read_columns(content) or {}, _SHAPES | ({"corners": (4, 2)} if keys else {})
+    if any(key not in columns or columns[key].shape[1:] != shape for key, shape in shapes.items()):
         return None
-    ids: list[Any] = []
+    ids = []
     for column in (columns["image_id"].copy(), columns["category_id"].copy()):
         if not (np.abs(column).max() < 2**53 and ((whole := column.astype(int)) == column).all()):
             return None
-        ids += _distinct_numbers(whole)
-    return Records(*ids, columns["bbox"].copy(), columns["score"].copy(), [])  # type: ignore
+        ids.append(_distinct_numbers(whole))
+    corners = columns["corners"].copy() if keys else None
+    return Records(*ids[0], *ids[1], columns["bbox"].copy(), columns["score"].copy(), corners, [])
 
 
 def _read_any(path: Path, content: bytes) -> Records:
@@ -103,13 +107,14 @@ def _read_any(path: Path, content: bytes) -> Records:
         *_distinct([record.category_id for record in records]),
         np.fromiter(chain.from_iterable([r.bbox for r in records]), float).reshape(-1, 4),
         np.fromiter([record.score for record in records], float),
+        None,
         records if has_shapes else [],
     )
 
 
 @collector_paused()
 def match_records(path: Path, records: Records, dataset: Dataset, as_written: bool) -> Results:
-    image_ids, images, category_ids, categories, boxes, scores, shaped = records
+    image_ids, images, category_ids, categories, boxes, scores, corners, shaped = records
     samples, evidence = _match_images(path, dataset, image_ids, images, boxes, scores)
     known = {parsing.id_key(category.id): category.name for category in dataset.categories}
     keys = list(map(parsing.id_key, category_ids))
@@ -123,17 +128,19 @@ def match_records(path: Path, records: Records, dataset: Dataset, as_written: bo
     dataset.notes["images with no detections"] += int(
         (np.bincount(samples, minlength=len(dataset.samples)) == 0).sum()
     )
-    corners = None
-    if shaped and dataset.iou == "oriented":
-        corners = _corners(path, shaped, boxes, dataset)
+    if dataset.iou == "oriented":
+        corners = _corners(shaped, boxes, dataset) if shaped else corners
+        if corners is not None and not (np.abs(corners) < parsing.MAX_MAGNITUDE).all():
+            raise RotbenchError(f"{path}: corners: expected finite numbers")
+    elif corners is not None:
+        dataset.notes[ONLY_BOXES] += len(corners)
+        corners = None
     elif shaped:
         dataset.notes[ONLY_BOXES] += sum(r.has_shape() or bool(r.corners) for r in shaped)
     return Results(samples, labels, boxes, scores, dataset.distinct_names, corners).by_sample()
 
 
-def _corners(
-    path: Path, records: list[_ShapedResult], xyxy: np.ndarray, dataset: Dataset
-) -> np.ndarray:
+def _corners(records: list[_ShapedResult], xyxy: np.ndarray, dataset: Dataset) -> np.ndarray:
     """From `corners`, or from a `segmentation` of four points, or else from the box."""
     corners = box_corners(xyxy)
     for row, record in enumerate(records):
@@ -145,8 +152,6 @@ def _corners(
                 corners[row] = np.reshape(ring, (4, 2))
             except (msgspec.DecodeError, ValueError):
                 dataset.notes[ONLY_BOXES] += 1
-    if not (np.abs(corners) < parsing.MAX_MAGNITUDE).all():
-        raise RotbenchError(f"{path}: corners: expected finite numbers")
     return corners
 
 

@@ -1,6 +1,7 @@
 """A folder of YOLO predictions: a text file an image, with a score at the end of each row."""
 
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -25,12 +26,32 @@ _NO_SCORE = "it has no score in its last column; predict with save_conf=True"
 
 @dataclass(slots=True)
 class _Row:
-    path: Path
-    line: int
-    sample: int
     size: Size
     number: int
     values: np.ndarray
+
+
+@dataclass(frozen=True)
+class _Rows:
+    """The rows of all files, which may differ in length, as columns."""
+
+    samples: np.ndarray
+    lines: np.ndarray
+    sizes: np.ndarray
+    numbers: np.ndarray
+    """Each row's class and then its values, row after row."""
+    starts: np.ndarray
+    lengths: np.ndarray
+    """Of the values alone."""
+
+    def __getitem__(self, row: int) -> _Row:
+        start, (width, height) = self.starts[row], self.sizes[row].tolist()
+        values = self.numbers[start + 1 : start + 1 + self.lengths[row]]
+        return _Row((width, height), int(self.numbers[start]), values)
+
+    def values(self, rows: np.ndarray, count: int) -> np.ndarray:
+        """The first `count` values of these rows."""
+        return self.numbers[self.starts[rows, None] + np.arange(1, count + 1)]
 
 
 def read_yolo(folder: Path, dataset: Dataset, as_written: bool) -> Results:
@@ -41,17 +62,17 @@ def read_yolo(folder: Path, dataset: Dataset, as_written: bool) -> Results:
         raise RotbenchError(
             f"{folder}: none of its classes, {some(names)}, is among {some(dataset.names)}"
         )
-    rows = _rows(_files_by_sample(folder, files, dataset), dataset, len(names))
-    samples = np.array([row.sample for row in rows], int)
-    scores = np.array([row.values[-1] for row in rows])
+    by_sample = _files_by_sample(folder, files, dataset)
+    rows = _rows(by_sample, dataset, len(names))
+    samples, scores = rows.samples, rows.numbers[rows.starts + rows.lengths]
     evidence = Evidence(dataset, samples, scores)
     is_pose = _are_poses(folder, rows, dataset, evidence)
-    problems, boxes = parsing.Problems(), []
-    for row in rows:
-        with problems.at(row.path, f"line {row.line}"):
-            boxes.append(_box(row, is_pose))
+    xyxy, is_done = _plain_boxes(rows, scores)
+    problems = parsing.Problems()
+    for index in np.flatnonzero(~is_done | is_pose).tolist():
+        with problems.at(by_sample[samples[index]], f"line {rows.lines[index]}"):
+            xyxy[index] = _box(rows[index], is_pose)
     raise_together(problems)
-    xyxy = np.reshape(boxes, (-1, 4))
     if not as_written:
         examined = [rows[index] for index in evidence.rows]
         _check_columns(folder, examined, xyxy[evidence.rows], evidence)
@@ -59,14 +80,15 @@ def read_yolo(folder: Path, dataset: Dataset, as_written: bool) -> Results:
         numbers = [str(row.number) for row in examined]
         evidence.check_classes(folder, xyxy[evidence.rows], numbers, known)
     label_of = {name: dataset.distinct_names.index(match) for name, match in matches.items()}
-    labels = np.array([label_of.get(names[row.number], -1) for row in rows], int)
+    labels = np.array([label_of.get(name, -1) for name in names], int)
+    labels = labels[rows.numbers[rows.starts].astype(int)]
     dataset.notes[UNKNOWN_CLASS] += int((labels < 0).sum())
-    corners = box_corners(xyxy) if dataset.iou == "oriented" and not is_pose else None
-    for index, row in enumerate(rows):
-        if corners is not None and len(row.values) == 9:
-            corners[index] = row.values[:8].reshape(4, 2) * row.size
-        else:
-            dataset.notes[ONLY_BOXES] += len(row.values) > 5
+    corners, unused_shapes = None, int((rows.lengths > 5).sum())
+    if dataset.iou == "oriented" and not is_pose:
+        corners, oriented = box_corners(xyxy), np.flatnonzero(rows.lengths == 9)
+        corners[oriented] = rows.values(oriented, 8).reshape(-1, 4, 2) * rows.sizes[oriented, None]
+        unused_shapes -= len(oriented)
+    dataset.notes[ONLY_BOXES] += unused_shapes
     return Results(samples, labels, xyxy, scores, dataset.distinct_names, corners)
 
 
@@ -91,21 +113,54 @@ def _files_by_sample(folder: Path, files: list[Path], dataset: Dataset) -> dict[
     return found
 
 
-def _rows(files: dict[int, Path], dataset: Dataset, classes: int) -> list[_Row]:
-    problems, rows = parsing.Problems(), []
+def _rows(files: dict[int, Path], dataset: Dataset, classes: int) -> _Rows:
+    samples, lines, lengths, numbers = list[int](), list[int](), list[int](), [np.zeros(0)]
+    problems = parsing.Problems()
     for index, path in sorted(files.items()):
-        for line, text in enumerate(read_lines(path), 1):
-            if text:
+        texts = read_lines(path)
+        own = [words for words in map(str.split, texts) if words]
+        if (parsed := _parsed(own, classes)) is None:
+            for line, text in enumerate(texts, 1):
                 with problems.at(path, f"line {line}"):
-                    size = dataset.samples[index].size
-                    rows.append(_Row(path, line, index, size, *parse_row(text, classes)))
+                    if text:
+                        parse_row(text, classes)
+            continue
+        samples += [index] * len(own)
+        lines += [line for line, text in enumerate(texts, 1) if text]
+        lengths += map(len, own)
+        numbers.append(parsed)
     raise_together(problems)
-    return rows
+    sizes = np.array([sample.size for sample in dataset.samples])[samples]
+    columns = np.array(samples, int), np.array(lines, int), sizes, np.concatenate(numbers)
+    return _Rows(*columns, np.cumsum([0, *lengths])[:-1], np.array(lengths, int) - 1)
 
 
-def _are_poses(folder: Path, rows: list[_Row], dataset: Dataset, evidence: Evidence) -> bool:
+def _parsed(rows: list[list[str]], classes: int) -> np.ndarray | None:
+    """A file's numbers, or None if `parse_row` refuses one of its rows."""
+    try:
+        numbers = np.fromiter(map(float, chain.from_iterable(rows)), float)
+    except ValueError:
+        return None
+    is_sound = (np.abs(numbers) < parsing.MAX_MAGNITUDE).all() and all(len(row) > 4 for row in rows)
+    used = map(float, {row[0] for row in rows})
+    return numbers if is_sound and all(c.is_integer() and 0 <= c < classes for c in used) else None
+
+
+def _plain_boxes(rows: _Rows, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """What `_box` gives for the faultless rows of a box or of four corners, and which those are."""
+    xyxy, is_done = np.empty((len(scores), 4)), np.zeros(len(scores), bool)
+    for count in (4, 8):
+        own = np.flatnonzero((rows.lengths == count + 1) & (scores >= 0) & (scores <= 1))
+        shares = rows.values(own, count)
+        pixels = shares * np.tile(rows.sizes[own], count // 2)
+        xyxy[own] = centres_to_xyxy(pixels) if count == 4 else bounds(pixels.reshape(-1, 4, 2))
+        is_done[own] = (np.abs(shares) < 2).all(axis=1) & (xyxy[own, 2:] >= xyxy[own, :2]).all(1)
+    return xyxy, is_done
+
+
+def _are_poses(folder: Path, rows: _Rows, dataset: Dataset, evidence: Evidence) -> bool:
     """Whether rows are a box, keypoints and a score, which by length alone may be a polygon."""
-    lengths = {len(row.values) for row in rows}
+    lengths = np.unique(rows.lengths).tolist()
     if len(lengths) != 1 or (length := lengths.pop()) <= 6:
         return False
     examined = [rows[index] for index in evidence.rows]

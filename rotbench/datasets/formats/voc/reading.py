@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element, ParseError
 
+import cv2
 import numpy as np
 from defusedxml import DefusedXmlException, ElementTree
 
@@ -17,8 +18,7 @@ from rotbench.datasets.layout import (
 )
 from rotbench.datasets.records import Category, Dataset, Instance, Notes, Sample
 from rotbench.errors import RotbenchError, raise_together
-from rotbench.geometry import box_areas, box_iou, masks
-from rotbench.geometry.boxes import bounds
+from rotbench.geometry import box_areas, masks
 from rotbench.images import opened, shown_size
 from rotbench.system.files import (
     MAX_NESTING,
@@ -179,9 +179,11 @@ def _attach_masks(sample: Sample, path: Path, notes: Notes) -> None:
         indices = np.asarray(image)
     for number, instance in enumerate(sample.instances[: VOID - 1], 1):
         pixels = (indices == number).view(np.uint8)
-        if not pixels.any():
+        x, y, width, height = cv2.boundingRect(pixels)
+        if not width:
             continue
-        if box_iou(bounds(masks.pixel_hull(pixels))[None], instance.box[None]).item() == 0:
+        left, top, right, bottom = instance.box.tolist()
+        if min(x + width, right) <= max(x, left) or min(y + height, bottom) <= max(y, top):
             notes["object masks left out for lying outside their box"] += 1
         else:
-            instance.mask, instance.area = masks.encode(pixels), float(pixels.sum())
+            instance.mask, instance.area = masks.encode(pixels), float(cv2.countNonZero(pixels))

@@ -21,15 +21,21 @@ def parse_row(row: str, classes: int) -> tuple[int, np.ndarray]:
 
 
 def to_pixels(values: np.ndarray, size: Size) -> np.ndarray:
-    """Pairs of shares as (N, 2) pixels. A shape may pass the edge, but not by a whole side."""
-    if np.abs(values).max() >= 2:
-        raise RotbenchError(f"expected coordinates from 0 to 1, got {np.abs(values).max():g}")
+    """Pairs of shares as (N, 2) pixels."""
+    _check_shares(np.abs(values).max())
     return values.reshape(-1, 2) * size
 
 
+def _check_shares(largest: float) -> None:
+    """A shape may pass the edge, but not by a whole side."""
+    if largest >= 2:
+        raise RotbenchError(f"expected coordinates from 0 to 1, got {largest:g}")
+
+
 def parse_box(values: np.ndarray, size: Size) -> np.ndarray:
-    centre, sides = to_pixels(values, size)
-    return parsing.box(*(centre - sides / 2), *(centre + sides / 2))
+    x, y, width, height = shares = values.tolist()
+    _check_shares(max(map(abs, shares)))
+    return parsing.centred_box(x * size[0], y * size[1], width * size[0], height * size[1])
 
 
 def keypoint_shape(rows: list[np.ndarray]) -> list[int] | None:

@@ -90,7 +90,7 @@ def _row(instance: Instance, shape: np.ndarray, size: Size, points: int) -> str:
     if points:
         keypoints = np.zeros((points, 3)) if instance.keypoints is None else instance.keypoints
         values = np.append(values, keypoints / (*size, 1))
-    return " ".join(f"{value:.6f}" for value in values) + "\n"
+    return " ".join(f"{value:.6f}" for value in values.tolist()) + "\n"
 
 
 def _joined(pieces: masks.Polygons) -> np.ndarray:
