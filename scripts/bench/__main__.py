@@ -14,7 +14,7 @@ import click
 from scripts.bench.harness import Comparison, Outcome, compare
 from scripts.bench.tables import as_markdown, summary
 
-MODULES = ("data", "scores", "video", "networks")
+MODULES = ("data", "scores", "formats", "video", "networks")
 """Each has `GROUPS`, a dict of `Group` by name, and perhaps `ON_REQUEST`, run only when named."""
 
 Group = Callable[[Path, Path], Iterator[Comparison]]
