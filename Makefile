@@ -15,7 +15,7 @@ POOLING := $(BIN)/rotbench eval "$(DATA)/coco" --model facebook/detr-resnet-50 -
 	--method vanilla,vanilla-tuned,ours16
 
 .PHONY: help install demo test bench coco-rot voc-rot $(PAPER) \
-	reproduce-pooling reproduce-small reproduce-heads reproduce-steer reproduce-acf
+	reproduce-pooling reproduce-small reproduce-heads reproduce-steer reproduce-real reproduce-acf
 
 help:
 	@sed -n 's/^## //p' Makefile
@@ -78,9 +78,15 @@ reproduce-heads: $(INSTALLED)
 	$(BIN)/python -m scripts.reproduce_small heads --data "$(DATA)"
 	$(BIN)/python -m scripts.reproduce_small swin --data "$(DATA)"
 
-## reproduce-steer  Steer against tta4 with a stock DETR
+## reproduce-steer  Steer against tta4, on turned photos and on video
 reproduce-steer: $(INSTALLED)
-	$(BIN)/python -m scripts.reproduce_steer --data "$(DATA)"
+	$(BIN)/python -m scripts.reproduce_steer upright coco disc voc --data "$(DATA)"
+	$(BIN)/python -m scripts.reproduce_video --data "$(DATA)"
+
+## reproduce-real   Radial, vote8 and steer on overhead footage and on COCO
+reproduce-real: $(INSTALLED)
+	$(BIN)/python -m scripts.reproduce_steer fisheye ceiling coco upright --data "$(DATA)" \
+		--table runs/reproduce-real/table.md
 
 ## reproduce-acf    The tables and figures of the ACF paper
 reproduce-acf: $(INSTALLED)

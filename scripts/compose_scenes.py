@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from rotbench.datasets import Sample
-from rotbench.geometry import Rotation, masks
+from rotbench.geometry import Rotation
 from rotbench.geometry.rotation import size_of
 from rotbench.images import resize, scaled_size
 

@@ -1,145 +1,131 @@
-"""Search for steer's constants on training images, with every view's detections kept on disk."""
+"""Search for steer's constants on training images, turned and level."""
 
 from dataclasses import dataclass, replace
-from functools import cache
 from pathlib import Path
 
 import click
 import numpy as np
+import torch
 
-from rotbench.datasets import Dataset, Sample, load_dataset
+from rotbench.datasets import Dataset, load_dataset
 from rotbench.datasets.names import match_classes
 from rotbench.datasets.records import Notes
 from rotbench.datasets.rotated import rotate_sample
 from rotbench.detections import Detections
 from rotbench.detector import Detector
 from rotbench.geometry import Rotation, random_angle
+from rotbench.methods.method import MethodOptions
 from rotbench.methods.scaled_image import ScaledImage
-from rotbench.methods.steer import fusion, orientation, planning
-from rotbench.methods.steer.probe import Probe
+from rotbench.methods.steer.method import Steer
+from rotbench.methods.steer.planning import Constants
 from rotbench.methods.view_cache import ViewCache
 from rotbench.methods.views import Views
 from rotbench.metrics.ap import Evaluation
 from rotbench.models import load_detector
 from rotbench.system.allocator import claim_process
-from rotbench.system.processes import progress
-from rotbench.training.probe_fit import fit
-from scripts.fit_probe import training_examples, training_photos
+from scripts import fit_probe
 
-SIZE = 512
-# Source, split, images, and angle seeds. DETR has seen COCO's training images, so VOC weighs in.
-SOURCES = (("VOCdevkit", "trainval", 61, (10, 11)), ("coco", "train", 60, (10,)))
+SIZE, FOLDS = 512, 3
+# Source, split, images, and the seeds of its angles, with None for level. DETR has seen COCO's
+# training images, so VOC weighs in.
+SOURCES = (
+    ("VOCdevkit", "trainval", 61, (10, 11)),
+    ("coco", "train", 200, (10,)),
+    ("VOCdevkit", "trainval", 61, (None,)),
+    ("coco", "train", 200, (None,)),
+)
+# What makes a scene directionless is not searched for here: photos alone would ask for none.
 CANDIDATES = {
-    "pull": (0.4, 0.55, 0.7, 0.85, 1.0),
-    "support": (0.0, 0.15, 0.3, 0.5, 0.7),
-    "unseen": (0.0, 0.25, 0.5, 0.75),
-    "agreement_iou": (0.3, 0.4, 0.5, 0.6),
-    "agreement_power": (2.0, 4.0, 8.0),
-    "level_within": (3.0, 6.0, 10.0, 15.0),
-    "least_quarter_share": (0.02, 0.05, 0.1, 0.2),
-    "doubt_power": (0.0, 0.05, 0.2, 0.5),
+    "sure_enough": ((0.6, 0.3), (0.75, 0.4), (0.9, 0.7)),
+    "upright_prior": (8.0, 16.0, 30.0),
+    "level_within": (3.0, 6.0, 10.0),
+    "quarter_within": (0.0, 3.0, 6.0, 10.0),
+    "second_quarter_from": (33.0, 39.0, 45.0),
+    "sureness_power": (0.0, 1.0, 3.0),
+    "coverage": (0.7, 0.8, 0.9),
+    "doubt_power": (0.05, 0.2, 0.5),
     "least_confidence": (0.3, 0.5, 0.7),
+    "pull": (0.7, 0.85, 1.0),
+    "support": (0.0, 0.05, 0.15, 0.3),
+    "unseen": (0.25, 0.5, 0.75),
 }
-# Smaller gains, on so few images, are noise.
-LEAST_GAIN = 0.15
-
-
-@cache
-def detector() -> Detector:
-    return load_detector("facebook/detr-resnet-50")
+# In mAP: what a pass must buy, and the least gain that is not noise on so few images.
+PASS_PRICE, LEAST_GAIN = 2.0, 0.1
 
 
 @dataclass
-class Case:
-    """One training photo at one angle. What is computed for it goes into `folder`."""
+class Group:
+    """Turned images. Each has its views kept, and a probe that has not seen its photo."""
 
-    source: Sample
-    angle: float
-    names: dict[str, str]
-    probe: Probe
-    folder: Path
+    truth: Dataset
+    caches: list[ViewCache]
+    methods: list[Steer]
 
-    def __post_init__(self) -> None:
-        self.rotation = Rotation.of(self.angle, self.source.size)
-        self.truth = rotate_sample(self.source, self.rotation, "auto", Notes())
-        self.probabilities = self.probe.probabilities(
-            self._kept("scene", self._describe)["features"]
-        )
-        self.detect_at = cache(self._detect_at)
+    def measure(self, detector: Detector, constants: Constants) -> tuple[float, float]:
+        """mAP, and the mean number of passes."""
+        found, passes = [], []
+        for cache, steer in zip(self.caches, self.methods, strict=True):
+            steer.constants, views = constants, Views(cache, detector)
+            found.append(self.renamed(steer.result(views).detections))
+            passes.append(views.passes)
+        return Evaluation(self.truth, found).match().metrics()["mAP"], float(np.mean(passes))
 
-    def _kept(self, name: str, compute) -> dict[str, np.ndarray]:
-        path = self.folder / f"{self.source.id}-{self.angle}-{name}.npz"
+    def renamed(self, found: Detections) -> Detections:
+        names = match_classes(sorted(set(found.class_names.tolist())), self.truth.names)
+        return found.replaced(class_names=[names.get(name, "") for name in found.class_names])
+
+
+def held_out_steers(data: Path, work: Path) -> dict[Path, Steer]:
+    """By photo. A probe that had seen it would look surer than it is."""
+    steers = []
+    for fold in range(FOLDS):
+        path = work / f"without-fold-{fold}.probe"
         if not path.exists():
-            image = ScaledImage(
-                self.rotation.image(self.source.read()), SIZE / max(self.source.size)
-            )
-            np.savez(path, **compute(image))
-        return dict(np.load(path))
-
-    def _describe(self, image: ScaledImage) -> dict[str, np.ndarray]:
-        return {
-            "features": orientation.describe(orientation.scene_square(image.pixels, image.outline))
-        }
-
-    def _detect_at(self, turn: float) -> Detections:
-        def detect(image: ScaledImage) -> dict[str, np.ndarray]:
-            found = Views(ViewCache(image), detector()).detect_at(turn, "ellipse")
-            return {"xyxy": found.xyxy, "scores": found.scores, "class_names": found.class_names}
-
-        return Detections(**self._kept(f"{turn:g}", detect))
-
-    def run(self, constants: planning.Constants) -> tuple[Detections, int]:
-        plan = planning.choose_views(self.probabilities, constants)
-        found = fusion.combine(plan, self.detect_at, constants).best(100)
-        names = [self.names.get(name, "") for name in found.class_names.tolist()]
-        passes = len(plan.quarters) + (plan.upright is not None)
-        return Detections(found.xyxy, found.scores, names), passes
+            examples = fit_probe.training_examples(data, work)
+            is_used = (examples["photos"] < 0) | (examples["photos"] % FOLDS != fold)
+            fit_probe.fit(examples, torch.where(is_used)[0]).save(path)
+        steers.append(Steer(MethodOptions(probe=path)))
+    photos = fit_probe.training_photos(data)
+    return {sample.path: steers[number % FOLDS] for number, (sample, *_) in enumerate(photos)}
 
 
-def load_cases(data: Path, work: Path) -> list[tuple[Dataset, list[Case]]]:
-    datasets = [load_dataset(data / name, split, limit=limit) for name, split, limit, _ in SOURCES]
-    # The probe must not have seen these photos, or it would look surer than it is.
-    used = {sample.path for dataset in datasets for sample in dataset.samples}
-    is_unused = np.array([path not in used for path, _ in training_photos(data)])
-    if not (work / "held-out.probe").exists():
-        examples = training_examples(data, work)
-        fit(examples[is_unused[examples.photos]]).save(work / "held-out.probe")
-    probe, groups = Probe.load(work / "held-out.probe"), []
-    for dataset, (*_, seeds) in zip(datasets, SOURCES, strict=True):
-        names = match_classes(detector().classes or (), dataset.names)
-        pairs = [
-            (sample, random_angle(seed, sample.id)) for seed in seeds for sample in dataset.samples
-        ]
-        cases = [Case(*pair, names, probe, work) for pair in progress(pairs, len(pairs), "probe")]
-        groups.append(
-            (replace(dataset, samples=[case.truth for case in cases], protocol="coco"), cases)
-        )
+def load_groups(data: Path, work: Path) -> list[Group]:
+    steers, groups = held_out_steers(data, work), []
+    for name, split, limit, seeds in SOURCES:
+        dataset = load_dataset(data / name, split, limit=limit)
+        group = Group(replace(dataset, samples=[], protocol="coco"), [], [])
+        for seed in seeds:
+            for sample in dataset.samples:
+                angle = 0 if seed is None else random_angle(seed, sample.id)
+                rotation = Rotation.of(angle, sample.size)
+                image = ScaledImage(rotation.image(sample.read()), SIZE / max(sample.size))
+                group.truth.samples.append(rotate_sample(sample, rotation, "auto", Notes()))
+                group.caches.append(ViewCache(image))
+                group.methods.append(steers[sample.path])
+        groups.append(group)
     return groups
 
 
-def measure(groups: list[tuple[Dataset, list[Case]]], constants: planning.Constants) -> list[float]:
-    """mAP on each source, and then the mean number of passes."""
-    scores, passes = [], []
-    for truth, cases in groups:
-        found, counts = zip(*(case.run(constants) for case in cases), strict=True)
-        scores.append(Evaluation(truth, found).match().metrics()["mAP"])
-        passes += counts
-    return [*scores, float(np.mean(passes))]
-
-
 @click.command(help=__doc__)
-@click.option("--data", type=Path, required=True, help="Holds coco, VOCdevkit and inria.")
+@click.option("--data", type=Path, required=True, help="Holds what scripts.fit_probe reads.")
 @click.option("--work", type=Path, default="runs/steer-fit")
 def main(data: Path, work: Path) -> None:
     claim_process()
-    groups, constants = load_cases(data, work), planning.Constants()
-    for name, values in [*CANDIDATES.items()] * 2:
-        trials = {value: measure(groups, replace(constants, **{name: value})) for value in values}
-        print(name, {value: np.round(row, 2).tolist() for value, row in trials.items()}, flush=True)
-        best = max(trials, key=lambda value: np.mean(trials[value][:-1]))
-        if np.mean(trials[best][:-1]) >= np.mean(measure(groups, constants)[:-1]) + LEAST_GAIN:
-            constants = replace(constants, **{name: best})
-    print(constants, measure(groups, constants))
+    detector, groups = load_detector("facebook/detr-resnet-50"), load_groups(data, work)
+
+    def merit(constants: Constants, label: str) -> float:
+        figures = np.array([group.measure(detector, constants) for group in groups])
+        print(label, "mAP and passes:", figures.round(2).tolist(), flush=True)
+        return float((figures @ (1, -PASS_PRICE)).mean())
+
+    constants = Constants()
+    best = merit(constants, "As shipped")
+    for name, values in CANDIDATES.items():
+        for value in values:
+            trial = replace(constants, **{name: value})
+            if trial != constants and (new := merit(trial, f"{name}={value}")) >= best + LEAST_GAIN:
+                constants, best = trial, new
+    print(constants)
 
 
 if __name__ == "__main__":

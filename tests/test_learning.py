@@ -64,7 +64,7 @@ def test_pooling_beats_vanilla(upright_model):
 
 
 def test_steer_beats_vanilla(upright_model, tmp_path, monkeypatch):
-    monkeypatch.setattr("rotbench.jobs.calibrate._EXAMPLES", 24)
+    monkeypatch.setattr("rotbench.jobs.calibrate._EXAMPLES", 96)
     calibrate(upright_model[0] / "train", tmp_path / "probe", limit=24)
     options = {"probe": tmp_path / "probe", "limit": 24, "out": False}
     run = evaluate(*upright_model, "vanilla,steer", "random", **options)

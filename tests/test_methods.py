@@ -25,7 +25,9 @@ CASES = {
     "tta8": ("function", 8, 8),
     "ours4": ("network", 4, 4),
     "ours3@30-untuned+tta2": ("network", 6, 6),
-    "steer": ("function", 1, 4),
+    "vote8": ("function", 8, 8),
+    "radial": ("function", 2, 2.5),
+    "steer": ("function", 1, 8),
     "smart4": ("acf", 1, 1),
     OUTSIDE: ("function", 3, 3),
 }

@@ -1,6 +1,7 @@
 """Real images and real weights, where `../shared/data` is at hand."""
 
 import json
+import statistics
 
 import numpy as np
 import pytest
@@ -129,3 +130,16 @@ def test_the_readmes_example(shared, tmp_path, monkeypatch):
     best = run_examples(ROOT / "README.md")["found"].best(1)
     assert best.class_names.tolist() == ["stop sign"]
     assert box_iou(best.xyxy, rotation.boxes(sample.boxes, "ellipse")).item() > 0.7
+
+
+def test_steer_tells_real_scenes_apart(shared):
+    steer = robust(lambda image: Detections())
+
+    def kinds(source, split=None, angle=0):
+        samples = load_dataset(shared / source, split).samples
+        images = [sample.read() for sample in samples[:: len(samples) // 6]]
+        turned = [Rotation.of(angle, image.shape[1::-1]).image(image) for image in images]
+        return statistics.mode(steer.run(image).scene for image in turned)
+
+    assert kinds("VOCdevkit") == "level" and kinds("VOCdevkit", angle=130) == "rolled"
+    assert kinds("fisheye") == "overhead" and kinds("ceiling", "test") == "directionless"

@@ -9,6 +9,7 @@ from rotbench.methods.steer import orientation
 from rotbench.methods.steer.fusion import fuse
 from rotbench.methods.steer.planning import Constants, choose_views
 from rotbench.methods.steer.probe import ANGLES, Probe
+from rotbench.methods.steer.scene import read_scene
 from tests import blobs
 from tests.helpers import read_json, save_image
 
@@ -52,12 +53,33 @@ def test_the_probe_sees_the_same_disc_whatever_the_canvas():
     assert all((square[on_disc] == 200).all() for square in squares)
 
 
-def test_texture_leaves_the_probe_unsure():
+def test_texture_has_no_direction():
     turned = Rotation.of(35, (300, 200)).image(
         np.random.default_rng(0).integers(20, 255, (200, 300, 3), np.uint8)
     )
-    features = orientation.describe(orientation.scene_square(turned, content_outline(turned)))
-    assert len(choose_views(Probe.load().probabilities(features), Constants()).quarters) == 4
+    assert robust(lambda image: Detections()).run(turned).scene == "directionless"
+
+
+def test_the_detector_settles_what_the_probe_doubts():
+    probabilities = 2 * peaks(120) + peaks(300)
+    assert choose_views(probabilities, Constants()).upright == 240
+    plan = choose_views(probabilities, Constants(), {270: 0.1, 90: 3.0})
+    assert plan.upright == 60 and plan.quarters[90] == 1 > plan.quarters[270]
+
+
+@pytest.mark.parametrize(("sharpness", "looks"), [(30, 1), (1, 3)])
+def test_doubt_buys_more_looks_and_each_is_turned_back(sharpness, looks):
+    """The features here are the cosine and sine of what each look shows."""
+    weights, asked = np.zeros((2, 16)), []
+    weights[0, 0] = weights[1, 8] = sharpness
+
+    def features_at(quarters):
+        asked.append(quarters)
+        shown = np.radians(200 + 90 * quarters)
+        return np.array([np.cos(shown), np.sin(shown)])
+
+    scene = read_scene(Probe(np.zeros(0), weights), features_at, Constants())
+    assert len(asked) == looks and scene.angle == pytest.approx(200, abs=1)
 
 
 def test_a_known_roll_skips_the_probe_and_takes_two_passes(monkeypatch):
@@ -71,17 +93,19 @@ def test_a_known_roll_skips_the_probe_and_takes_two_passes(monkeypatch):
     np.testing.assert_allclose(found.best(1).xyxy, rotation.boxes([30, 20, 60, 50]), atol=4)
 
 
-def test_quarter_turns_share_one_look_and_the_report_shows_its_error(blocks, tmp_path, monkeypatch):
+def test_quarter_turns_share_looks_and_the_report_shows_the_error(
+    blocks, tmp_path, monkeypatch
+):
     looks, describe = [], orientation.describe
     monkeypatch.setattr(orientation, "describe", lambda *a: looks.append(1) or describe(*a))
     run = evaluate(blocks, blobs.detect, "steer,vanilla", "10:360:90", out=tmp_path / "run")
-    assert len(looks) == 4 and len(run.curves[0].angle_errors) == 16
+    assert len(looks) == 4 * 4 and len(run.curves[0].angle_errors) == 16
     assert (tmp_path / "run" / "plots" / "angle-error.png").exists()
     assert (tmp_path / "run" / "plots" / "cost.png").exists()
 
 
 def test_calibration_learns_a_camera_that_is_mounted_upside_down(tmp_path, rotbench, monkeypatch):
-    monkeypatch.setattr("rotbench.jobs.calibrate._EXAMPLES", 40)
+    monkeypatch.setattr("rotbench.jobs.calibrate._EXAMPLES", 160)
     scenes = [np.rot90(draw_scene(np.random.default_rng(seed))[0], 2) for seed in range(21)]
     for number, scene in enumerate(scenes[:20]):
         save_image(tmp_path / "mine" / f"{number}.png", scene)

@@ -22,6 +22,8 @@ class Staging:
     def of(cls, dataset: Dataset, settings: StagingSettings) -> Self:
         """As the settings say, or as a set that is already rotated was made."""
         angles, stored = settings.angle_set, dataset.rotated
+        if stored or tuple(angles.fixed) != (0,) or settings.canvas == "disc":
+            settings.refuse(["centre"], "turning or cutting an image moves it, so pass --angles 0")
         if not stored:
             return cls(angles, settings.canvas, settings.boxes or "auto", settings.resize_canvas)
         asked = {

@@ -1,5 +1,6 @@
 """`calibrate`: fit the orientation probe to a user's own upright images."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from rotbench.system.files import file_stamp, fingerprint
 from rotbench.training.probe_fit import error_summary, fit, make_examples
 
 _FEWEST_IMAGES = 10
-_EXAMPLES, _MOST_COPIES = 600, 8
+_EXAMPLES, _MOST_COPIES = 2400, 32
 
 
 def calibrate(folder: Path, out: Path, **options: Any) -> list[dict[str, Any]]:
@@ -38,13 +39,13 @@ def calibrate(folder: Path, out: Path, **options: Any) -> list[dict[str, Any]]:
             f"{out}: holds a probe from other images or settings; choose another --out, "
             f"or replace it with --overwrite"
         )
-    copies = min(max(1, _EXAMPLES // len(paths)), _MOST_COPIES)
-    examples = make_examples([(path, copies) for path in paths], settings.seed, settings.device)
-    is_held, shipped = examples.photos % 5 == 0, Probe.load()
+    shipped = Probe.load()
+    copies = min(max(4, _EXAMPLES // len(paths)), _MOST_COPIES)
+    examples = make_examples(paths, copies, shipped, settings.seed, settings.device)
+    is_held = examples.photos % 5 == 0
     held, fitted = examples[is_held], fit(examples[~is_held], shipped)
-    Probe(fitted.weights, made_from).save(out)
+    replace(fitted, made_from=made_from).save(out)
     return [
-        {"probe": name, "held-out images": len(set(held.photos))}
-        | error_summary(probe.errors(held.features, held.angles))
+        {"probe": name, "held-out images": len(set(held.photos))} | error_summary(probe, held)
         for name, probe in (("shipped", shipped), ("calibrated", fitted))
     ]

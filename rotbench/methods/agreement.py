@@ -63,6 +63,8 @@ class Groups:
 
     found: Detections
     """Every view's detections."""
+    corners: np.ndarray
+    """Those of `found`."""
     leaders: np.ndarray
     """(G,): the row in `found` of each object's best box."""
     members: np.ndarray
@@ -75,14 +77,15 @@ class Groups:
         """Group oriented detections, one part for each view, class by class and best first."""
         found = Detections.join(parts)
         views = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
-        boxes = Boxes.of(found.corners)
+        corners = np.asarray(found.corners)
+        boxes = Boxes.of(corners)
         classes = np.unique(found.class_names, return_inverse=True)[1]
         order = np.lexsort((-found.scores, classes))
         table = np.column_stack([boxes.centres, boxes.halves, boxes.directions])[order]
         leaders, members, agreement = _group(
             table, found.scores[order], classes[order], views[order], len(parts)
         )
-        return cls(found, order[leaders], order[members], agreement)
+        return cls(found, corners, order[leaders], order[members], agreement)
 
     @property
     def scores(self) -> np.ndarray:
@@ -90,9 +93,12 @@ class Groups:
         return self.found.scores[self.members].clip(0) * (self.agreement > 0)
 
     @property
-    def best(self) -> Detections:
-        """Each object's leader."""
-        return self.found[self.leaders]
+    def class_names(self) -> np.ndarray:
+        return self.found.class_names[self.leaders]
+
+    @property
+    def leading_boxes(self) -> Boxes:
+        return Boxes.of(self.corners[self.leaders])
 
     def fitted(self, weights: np.ndarray, directions: np.ndarray, stiffness: float) -> Boxes:
         """The box round the ellipse that best explains the members, given (G, V) `weights`.
@@ -100,7 +106,7 @@ class Groups:
         What the views leave open is settled by laying its axes along (G,) `directions`, which
         counts as `stiffness` of the evidence.
         """
-        members = Boxes.of(self.found.corners)[self.members]
+        members = Boxes.of(self.corners)[self.members]
         weights = self._shares(weights)
         # An ellipse's squared half-extent at angle t is size + stretch cos 2t + lean sin 2t.
         doubled = 2 * (members.directions - directions[:, None])
@@ -126,6 +132,11 @@ class Groups:
         # A detector may give a score of 0, and its box must come through all the same.
         weights = (weights + 1e-100) * (self.agreement > 0)
         return weights / weights.sum(axis=1, keepdims=True)
+
+
+def sureness(found: Detections) -> float:
+    """About how many things the detector is sure of. It is highest in the most upright view."""
+    return float((found.scores.clip(0, 1) ** 8).sum()) + 1e-100
 
 
 def with_repeats_lowered(found: Detections) -> Detections:

@@ -10,7 +10,7 @@ from rotbench.detector import Detector
 from rotbench.errors import RotbenchError
 from rotbench.methods.pooled_view import PooledView
 from rotbench.methods.view_cache import Request
-from rotbench.methods.views import Views
+from rotbench.methods.views import View, Views
 
 SCENES = ("level", "rolled", "overhead", "directionless")
 """Up is the picture's own; is one other direction; points away from a centre; or is nowhere."""
@@ -68,7 +68,7 @@ class Method(ABC):
         """The method for which the detector's head must first be tuned, if any."""
         return None
 
-    def plan(self, views: Views) -> Sequence[float | PooledView]:
+    def plan(self, views: Views) -> Sequence[float | PooledView | View]:
         """Views that `run` is sure to ask for, so that they are computed with other rows' work."""
         return []
 

@@ -23,7 +23,7 @@ class MethodSettings(ModelSettings):
     probe: Path | None = setting(None, FILE, "An orientation probe from `calibrate`, for steer.")
     centre: Any = setting(
         None,
-        help="The pixel straight below an overhead camera, for radial.  [default: estimated]",
+        help="The pixel straight below an overhead camera.  [default: estimated]",
         metavar="X,Y",
     )
     max_detections: int | None = setting(None, POSITIVE, "For each image.  [default: 100]")

@@ -7,7 +7,7 @@ import numpy as np
 from rotbench.detections import Detections
 from rotbench.detector import Detector
 from rotbench.geometry import around_circle
-from rotbench.methods.agreement import Boxes, Groups, nearest_boxes, with_repeats_lowered
+from rotbench.methods.agreement import Groups, nearest_boxes, sureness, with_repeats_lowered
 from rotbench.methods.method import Method, MethodOptions, refuse_angle_search
 from rotbench.methods.tta import view_count
 from rotbench.methods.views import Views
@@ -35,17 +35,17 @@ class Vote(Method):
         if not any(map(len, parts)):
             return parts[0]
         is_quarter = np.array(self.angles) % 90 == 0
-        trust, groups = _trust(parts), Groups.of(parts)
+        trust = np.sqrt([sureness(part) for part in parts])
+        trust, groups = trust / trust.max(), Groups.of(parts)
         votes = groups.scores**2 * trust
         scores = np.sqrt((votes * groups.agreement).sum(axis=1) / trust.sum())
 
         box_weights = votes * groups.agreement**2 * np.where(is_quarter, 1, _OBLIQUE_WEIGHT)
-        directions = Boxes.of(groups.best.corners).directions
         found = Detections(
             groups.mean_xyxy(box_weights),
             scores,
-            groups.best.class_names,
-            corners=groups.fitted(votes, directions, _STIFFNESS).corners,
+            groups.class_names,
+            corners=groups.fitted(votes, groups.leading_boxes.directions, _STIFFNESS).corners,
         ).best(2 * views.detector.max_detections)
 
         tight = Detections.join(
@@ -55,12 +55,6 @@ class Vote(Method):
         return with_repeats_lowered(
             found.replaced(xyxy=found.xyxy + _PULL * (targets - found.xyxy))
         )
-
-
-def _trust(parts: list[Detections]) -> np.ndarray:
-    """A view in which the detector is sure of more is nearer upright, so it counts for more."""
-    sureness = np.array([(part.scores.clip(0) ** 8).sum() for part in parts]) + 1e-100
-    return np.sqrt(sureness / sureness.max())
 
 
 def build(name: re.Match[str], options: MethodOptions) -> Method:

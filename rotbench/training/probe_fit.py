@@ -2,8 +2,7 @@
 
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import chain
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
@@ -11,12 +10,12 @@ import numpy as np
 from scipy.optimize import minimize, minimize_scalar
 from scipy.special import log_softmax, softmax
 
-from rotbench.geometry import Rotation
+from rotbench.geometry import Rotation, signed
 from rotbench.geometry.rotation import size_of
 from rotbench.images import read_image
 from rotbench.methods.scaled_image import ScaledImage, content_outline
 from rotbench.methods.steer import orientation
-from rotbench.methods.steer.probe import ANGLES, BASIS, Probe
+from rotbench.methods.steer.probe import ANGLES, BASIS, Probe, likeliest
 from rotbench.system.processes import progress
 from rotbench.system.threads import ahead
 
@@ -24,7 +23,7 @@ _WORKING_SIDE = 512
 # Few photos are level to within this many degrees.
 _LABEL_SPREAD = 4.0
 _FOLDS = 4
-_PENALTIES = (300, 1000, 3000)
+_PENALTIES = (30, 300, 3000)
 
 
 @dataclass(frozen=True)
@@ -39,47 +38,51 @@ class Examples:
 
 
 def make_examples(
-    photos: Sequence[tuple[Path, int]], seed: int = 0, device: str | None = None
+    photos: Sequence[Path], copies: int, probe: Probe, seed: int = 0, device: str | None = None
 ) -> Examples:
-    """So many turned copies of each photo. Copies after the first are also cropped and mirrored."""
+    """So many turned copies of each photo, as `probe` sees them."""
 
-    def squares(number: int) -> list[tuple[np.ndarray, float, int]]:
-        path, copies = photos[number]
+    def squares(path: Path) -> tuple[np.ndarray, np.ndarray]:
         random = np.random.default_rng([seed, zlib.crc32(path.name.encode(errors="replace"))])
-        image = read_image(path)
-        image = ScaledImage(image, min(1, _WORKING_SIDE / max(size_of(image)))).pixels
-        results = []
-        for copy in range(copies):
-            angle, part = random.uniform(0, 360), _varied(image, copy, random)
-            turned = Rotation.of(angle, size_of(part)).image(part)
-            results.append(
-                (orientation.scene_square(turned, content_outline(turned)), angle, number)
-            )
-        return results
+        image, angles = working_copy(path), random.uniform(0, 360, copies)
+        parts = [image, *(varied(image, random) for _ in range(copies - 1))]
+        return np.array(list(map(turned_square, parts, angles))), angles
 
     # Filled in place: small arrays kept among the encoder's large ones fragment the heap.
-    count = sum(copies for _, copies in photos)
-    features = np.zeros((count, 4, orientation.FEATURES), np.float32)
-    examples = Examples(features, np.zeros(count), np.zeros(count, int))
-    made = progress(ahead(squares, range(len(photos))), len(photos), "features")
-    for row, (square, angle, number) in enumerate(chain.from_iterable(made)):
-        features[row] = orientation.describe(square, device)
-        examples.angles[row], examples.photos[row] = angle, number
-    return examples
+    features = np.zeros((len(photos), copies, len(probe.weights)), np.float32)
+    angles = np.zeros((len(photos), copies))
+    for number, made in enumerate(progress(ahead(squares, photos), len(photos), "features")):
+        features[number] = probe.features(orientation.describe(made[0], probe.layers, device))
+        angles[number] = made[1]
+    numbers = np.repeat(np.arange(len(photos)), copies)
+    return Examples(features.reshape(len(numbers), -1), angles.ravel(), numbers)
 
 
-def _varied(image: np.ndarray, copy: int, random: np.random.Generator) -> np.ndarray:
-    if copy == 0:
-        return image
-    side = max(1, round(min(size_of(image)) * random.uniform(0.6, 1)))
+def working_copy(path: Path) -> np.ndarray:
+    image = read_image(path)
+    return ScaledImage(image, min(1, _WORKING_SIDE / max(size_of(image)))).pixels
+
+
+def varied(image: np.ndarray, random: np.random.Generator, least: float = 0.6) -> np.ndarray:
+    """A square part of at least this share of the short side, mirrored half the time."""
+    side = max(1, round(min(size_of(image)) * random.uniform(least, 1)))
     left, top = (random.integers(length - side + 1) for length in size_of(image))
-    return np.ascontiguousarray(image[top : top + side, left : left + side][:, :: (-1) ** copy])
+    part = image[top : top + side, left : left + side]
+    return np.ascontiguousarray(part[:, :: random.choice([-1, 1])])
 
 
-def fit(examples: Examples, prior: Probe | None = None) -> Probe:
-    """A probe that stays near `prior`. Cross-validation sets how near, and how sure it may be."""
+def turned_square(image: np.ndarray, angle: float) -> np.ndarray:
+    turned = Rotation.of(angle, size_of(image)).image(image)
+    return orientation.scene_square(turned, content_outline(turned))
+
+
+def fit(examples: Examples, prior: Probe) -> Probe:
+    """A probe that stays near `prior`. Cross-validation sets how near, and how sure it may be.
+
+    It takes every scene to have one up, since its examples do.
+    """
     folds = examples.photos % _FOLDS
-    labels = _labels(examples.angles)
+    labels = angle_labels(examples.angles)
     trials = []
     for penalty in _PENALTIES:
         logits = np.zeros(labels.shape)
@@ -89,10 +92,12 @@ def fit(examples: Examples, prior: Probe | None = None) -> Probe:
         best = minimize_scalar(lambda s, z=logits: _loss(s * z, labels), bounds=(0, 3))
         trials.append((best.fun, penalty, best.x))
     _, penalty, sharpness = min(trials)
-    return Probe(sharpness * _solve(examples, penalty, prior).weights)
+    weights = sharpness * _solve(examples, penalty, prior).weights
+    return replace(prior, weights=weights, kind_weights=None)
 
 
-def _labels(angles: np.ndarray) -> np.ndarray:
+def angle_labels(angles: np.ndarray) -> np.ndarray:
+    """(N, 360): a probability for each whole degree."""
     return softmax(
         np.cos(np.radians(ANGLES - angles[:, None])) / np.radians(_LABEL_SPREAD) ** 2, axis=1
     )
@@ -102,28 +107,27 @@ def _loss(logits: np.ndarray, labels: np.ndarray) -> float:
     return float(-(labels * log_softmax(logits, axis=1)).sum())
 
 
-def _solve(examples: Examples, penalty: float, prior: Probe | None) -> Probe:
-    """Logistic regression over the angles, on features scaled by how much turning moves them."""
-    features, labels = examples.features, _labels(examples.angles)
-    spread = features.std(axis=1).mean(axis=0) + 1e-3
-    scaled = (features / spread).reshape(-1, len(spread))
-    start = prior.logits(features) if prior else 0
+def _solve(examples: Examples, penalty: float, prior: Probe) -> Probe:
+    """Logistic regression over the angles, on features scaled by their spread."""
+    features, labels = examples.features, angle_labels(examples.angles)
+    spread = features.std(axis=0) + 1e-2
+    scaled = features / spread
+    start = prior.logits(features)
 
     def objective(flat: np.ndarray) -> tuple[float, np.ndarray]:
-        weights = flat.reshape(len(spread), -1).astype(np.float32)
-        logits = start + np.tensordot((scaled @ weights).reshape(len(labels), 4, -1), BASIS, 2)
-        pull = np.tensordot(softmax(logits, axis=1) - labels, BASIS, (1, 2))
-        gradient = scaled.T @ pull.reshape(len(scaled), -1).astype(np.float32)
+        logits = start + scaled @ flat.reshape(len(spread), -1).astype(np.float32) @ BASIS
+        gradient = scaled.T @ ((softmax(logits, axis=1) - labels) @ BASIS.T).astype(np.float32)
         return _loss(logits, labels) + penalty * flat @ flat, gradient.ravel() + 2 * penalty * flat
 
-    zeros = np.zeros(len(spread) * BASIS.shape[1])
-    solved = minimize(objective, zeros, jac=True, method="L-BFGS-B", options={"maxiter": 40}).x
-    return Probe(
-        solved.reshape(len(spread), -1) / spread[:, None] + (prior.weights if prior else 0)
-    )
+    zeros = np.zeros(prior.weights.size)
+    solved = minimize(objective, zeros, jac=True, method="L-BFGS-B", options={"maxiter": 60}).x
+    return replace(prior, weights=prior.weights + solved.reshape(len(spread), -1) / spread[:, None])
 
 
-def error_summary(errors: np.ndarray) -> dict[str, float]:
+def error_summary(probe: Probe, examples: Examples) -> dict[str, float]:
+    """Of one look at each example. Steer takes a second where the first is unsure."""
+    estimates = [likeliest(row)[0] for row in softmax(probe.logits(examples.features), axis=1)]
+    errors = np.abs(signed(estimates - examples.angles))
     return {
         "median error": float(np.median(errors)),
         "within 22.5 (%)": 100 * float((errors <= 22.5).mean()),

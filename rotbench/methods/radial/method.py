@@ -17,8 +17,9 @@ from rotbench.methods.views import Views
 
 # A power mean: one sector that is sure of an object outweighs another that missed it.
 _SCORE_POWER = 4
+_ENOUGH_TRUST = 0.6
 # How firmly an object is laid along the radius, where the sectors do not show how it lies.
-_STIFFNESS = 0.2
+_STIFFNESS = 0.1
 
 
 class Radial(Method):
@@ -32,41 +33,41 @@ class Radial(Method):
         refuse_angle_search(self, detector)
         return detector
 
+    def plan(self, views: Views) -> list[Sector]:
+        centre, size = self.centre, size_of(views.pixels)
+        if centre is not None:
+            (x, y), (width, height) = centre, views.size
+            if not (0 <= x <= width and 0 <= y <= height):
+                raise RotbenchError(
+                    f"--centre {x:g},{y:g} is outside a picture of {width} x {height}"
+                )
+            centre = x * size[0] / width, y * size[1] / height
+        key = self.fingerprint, views.quarter_turn
+        return views.shared(key, lambda _: sectors_of(Lens.of(views.pixels, centre), size))
+
     def run(self, views: Views) -> Detections:
-        to_scaled = np.divide(size_of(views.pixels), views.size)
-        sectors = self._sectors(views, to_scaled)
+        sectors, to_scaled = self.plan(views), np.divide(size_of(views.pixels), views.size)
         parts = [views.detect_in(sector) for sector in sectors]
         if not any(map(len, parts)):
             return parts[0]
         groups = Groups.of(parts)
-        corners = groups.found.corners[groups.members] * to_scaled
+        corners = groups.corners[groups.members] * to_scaled
         trust = np.column_stack(
             [sector.trust(corners[:, number]) for number, sector in enumerate(sectors)]
         )
-        # Where the sectors together are not trusted, as for a box that each one cuts, scores fall.
-        votes = (trust * groups.scores**_SCORE_POWER).sum(axis=1) / trust.sum(axis=1).clip(1)
-        x, y = (groups.best.corners.mean(axis=1) - sectors[0].centre / to_scaled).T
+        votes = (trust * groups.scores**_SCORE_POWER).sum(axis=1) / (trust.sum(axis=1) + 1e-12)
+        # A box that only distrusted sectors found is most often the cut-off end of an object.
+        credit = ((trust * (groups.agreement > 0)).max(axis=1) / _ENOUGH_TRUST).clip(0, 1)
+        x, y = (groups.leading_boxes.centres - sectors[0].centre / to_scaled).T
         boxes = groups.fitted(trust * groups.scores**2, np.arctan2(y, x), _STIFFNESS)
         found = Detections(
             clip_boxes(boxes.xyxy, views.size),
-            votes ** (1 / _SCORE_POWER),
-            groups.best.class_names,
+            credit * votes ** (1 / _SCORE_POWER),
+            groups.class_names,
             corners=boxes.corners,
         )
         is_in_picture = (found.xyxy[:, 2:] > found.xyxy[:, :2]).all(axis=1)
         return with_repeats_lowered(found[is_in_picture])
-
-    def _sectors(self, views: Views, to_scaled: np.ndarray) -> list[Sector]:
-        centre = self.centre
-        if centre is not None:
-            if not all(0 <= place <= side for place, side in zip(centre, views.size, strict=True)):
-                raise RotbenchError(
-                    "--centre {:g},{:g} is outside a picture of {} x {}".format(
-                        *centre, *views.size
-                    )
-                )
-            centre = centre[0] * to_scaled[0], centre[1] * to_scaled[1]
-        return sectors_of(Lens.of(views.pixels, centre), size_of(views.pixels))
 
 
 def build(name: re.Match[str], options: MethodOptions) -> Method:

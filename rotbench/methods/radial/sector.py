@@ -26,7 +26,7 @@ _OVERLAP, _PAST_CENTRE = 0.12, 0.2
 _PASSES, _MOST_ZOOM = 2.45, 1.4
 # Trust falls as an object leans by these degrees, except this many radians from the centre.
 _LEAN, _MIDDLE = 45, 0.3
-_CUT_TRUST, _CUT_PIXELS = 0.3, 3
+_CUT_TRUST, _CUT_PIXELS = 0.2, 3
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,9 @@ end, since only a quarter turn carries a box back without loosening it.
 from collections.abc import Callable
 from dataclasses import replace
 
-import numpy as np
-
 from rotbench.detections import Detections
 from rotbench.geometry import box_iou
+from rotbench.methods.agreement import mean_boxes, nearest_boxes
 from rotbench.methods.steer.planning import Constants, ViewPlan
 from rotbench.methods.steer.tiles import choose_tiles
 from rotbench.methods.tta import NMS_IOU
@@ -37,7 +36,7 @@ def detect_planned(plan: ViewPlan, views: Views, boxes: str, constants: Constant
 def combine(
     plan: ViewPlan, detect_at: Callable[[float], Detections], constants: Constants
 ) -> Detections:
-    parts = [_weighted(detect_at(turn), factor) for turn, factor in plan.quarters.items()]
+    parts = [detect_at(turn).weighted(factor) for turn, factor in plan.quarters.items()]
     tight = parts[0] if len(parts) == 1 else Detections.join(parts).suppressed(NMS_IOU)
     return tight if plan.upright is None else fuse(detect_at(plan.upright), tight, constants)
 
@@ -45,16 +44,15 @@ def combine(
 def fuse(upright: Detections, tight: Detections, constants: Constants) -> Detections:
     """The upright view's detections, with their boxes drawn towards the tight ones."""
     ious = box_iou(upright.xyxy, tight.xyxy)
-    agrees = ious > constants.agreement_iou
-    confirms = agrees & (upright.class_names[:, None] == tight.class_names)
-    weights = agrees * ious**constants.agreement_power * tight.scores.clip(0)
-    targets = _mean_boxes(weights, tight, upright)
+    is_same_class = upright.class_names[:, None] == tight.class_names
+    confirms = is_same_class & (ious > constants.agreement_iou)
+    targets = nearest_boxes(upright.xyxy, tight, constants.agreement_iou, constants.agreement_power)
     # An oriented box comes back exactly, so it has nothing to gain.
     pull = constants.pull if upright.corners is None else 0
     boxes = upright.xyxy + pull * (targets - upright.xyxy)
     support = (confirms * ious * tight.scores).max(axis=1, initial=0)
     scores = (1 - constants.support) * upright.scores + constants.support * support
-    unseen = _weighted(tight[~confirms.any(axis=0)], constants.unseen)
+    unseen = tight[~confirms.any(axis=0)].weighted(constants.unseen)
     return Detections.join([upright.replaced(xyxy=boxes, scores=scores), unseen])
 
 
@@ -67,14 +65,4 @@ def _averaged(parts: list[Detections], iou: float) -> Detections:
     agrees = (box_iou(kept.xyxy, found.xyxy) > iou) & (
         kept.class_names[:, None] == found.class_names
     )
-    return kept.replaced(xyxy=_mean_boxes(agrees * found.scores**2, found, kept))
-
-
-def _mean_boxes(weights: np.ndarray, found: Detections, otherwise: Detections) -> np.ndarray:
-    """A weighted mean of `found` for each row of `weights`, or that of `otherwise` if all are 0."""
-    totals = weights.sum(axis=1, keepdims=True)
-    return np.where(totals > 0, weights @ found.xyxy / np.maximum(totals, 1e-30), otherwise.xyxy)
-
-
-def _weighted(found: Detections, factor: float) -> Detections:
-    return found.replaced(scores=found.scores * factor)
+    return kept.replaced(xyxy=mean_boxes(agrees * found.scores**2, found.xyxy, kept.xyxy))

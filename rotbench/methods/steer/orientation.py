@@ -1,5 +1,6 @@
 """What the orientation probe looks at: DINOv2's features of a disc of the scene."""
 
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -13,16 +14,16 @@ from rotbench.models.devices import choose_device
 from rotbench.models.fast.fusion import with_fast_layers
 
 ENCODER = "facebook/dinov2-small"
-# The last layer knows what things are; the earlier ones know more exactly how they lean.
-_LAYERS = (8, 10, 12)
+WIDTH = 384
 PATCHES, _PATCH_SIDE = 14, 14
 SIDE = PATCHES * _PATCH_SIDE
-FEATURES = 2 * len(_LAYERS) * 384
 _MEAN, _STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 _OFFSETS = np.arange(PATCHES) + 0.5 - PATCHES / 2
 # Patches whose centre is on the disc. The others hold next to nothing, so they are not computed.
 _IS_KEPT = (np.hypot(*np.meshgrid(_OFFSETS, _OFFSETS)) <= PATCHES / 2 - 0.2).ravel()
+PLACES = np.dstack(np.meshgrid(_OFFSETS, _OFFSETS)).reshape(-1, 2)[_IS_KEPT] / (PATCHES / 2)
+"""(patches, 2): each patch's x and y from the disc's centre, in radii."""
 _IS_ON_DISC = np.hypot(*np.meshgrid(*[np.arange(SIDE) + 0.5 - SIDE / 2] * 2)) <= SIDE / 2
 
 
@@ -54,18 +55,16 @@ def _encoder(device: str | None) -> tuple[Any, Tensor]:
 
 
 @torch.no_grad()
-def describe(square: np.ndarray, device: str | None = None) -> np.ndarray:
-    """The class token and the mean patch token of three layers, at each of four quarter turns."""
+def describe(squares: np.ndarray, layers: Sequence[int], device: str | None = None) -> np.ndarray:
+    """(N, 1 + patches, layers, WIDTH): the class token and the patch tokens of these layers."""
     model, positions = _encoder(device)
-    pixels = (square / 255 - _MEAN) / _STD * _IS_ON_DISC[..., None]
-    disc = torch.tensor(pixels, dtype=torch.float32, device=model.device).permute(2, 0, 1)
-    turns = torch.stack([disc.rot90(quarters, (1, 2)) for quarters in range(4)])
-    patches = (model.embeddings.patch_embeddings(turns) + positions[:, 1:])[:, _IS_KEPT]
-    first = (model.embeddings.cls_token + positions[:, :1]).expand(4, -1, -1)
+    pixels = (squares / 255 - _MEAN) / _STD * _IS_ON_DISC[..., None]
+    discs = torch.tensor(pixels, dtype=torch.float32, device=model.device).permute(0, 3, 1, 2)
+    patches = (model.embeddings.patch_embeddings(discs) + positions[:, 1:])[:, _IS_KEPT]
+    first = (model.embeddings.cls_token + positions[:, :1]).expand(len(discs), -1, -1)
     hidden, parts = torch.cat([first, patches], dim=1), []
-    for number, layer in enumerate(model.encoder.layer, 1):
+    for number, layer in enumerate(model.encoder.layer[: max(layers)], 1):
         hidden = layer(hidden)
-        if number in _LAYERS:
-            tokens = torch.nn.functional.layer_norm(hidden, hidden.shape[-1:])
-            parts += [tokens[:, 0], tokens[:, 1:].mean(dim=1)]
-    return torch.cat(parts, dim=1).cpu().numpy()
+        if number in layers:
+            parts.append(torch.nn.functional.layer_norm(hidden, hidden.shape[-1:]))
+    return torch.stack(parts, dim=2).cpu().numpy()

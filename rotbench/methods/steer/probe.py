@@ -1,4 +1,4 @@
-"""The orientation probe: from a scene's features to a probability for each angle."""
+"""The orientation probe: from a scene's tokens to a probability for each angle."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,56 +10,85 @@ from safetensors.numpy import save
 from scipy.special import softmax
 
 from rotbench.errors import RotbenchError
-from rotbench.geometry import signed
-from rotbench.methods.steer.orientation import FEATURES
+from rotbench.methods.steer.orientation import PLACES, WIDTH
 from rotbench.system.files import write_bytes
 
 SHIPPED = Path(__file__).with_name("probe.safetensors")
 ANGLES = np.arange(360)
+# Later layers know what things are, and earlier ones more exactly how they lean.
+LAYERS = (8, 10)
+KINDS = ("one up", "overhead", "directionless")
 _HARMONICS = np.arange(1, 9)
-_MARK = {"rotbench_probe": "1"}
 _NEAR = 20
 
-_phases = np.radians(ANGLES + 90 * np.arange(4)[:, None])[:, None] * _HARMONICS[:, None]
-BASIS = np.concatenate([np.cos(_phases), np.sin(_phases)], axis=1) / np.tile(_HARMONICS, 2)[:, None]
-"""Each turn's Fourier series over the image's angle, as (turn, coefficient, angle). The turns
-share their weights, so a quarter turn of the image moves the answer by exactly 90 degrees."""
+_phases = np.radians(ANGLES) * _HARMONICS[:, None]
+BASIS = np.concatenate([np.cos(_phases), np.sin(_phases)]) / np.tile(_HARMONICS, 2)[:, None]
+"""(coefficients, 360): a Fourier series over the angle."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Probe:
+    patch_weights: np.ndarray
+    """From a patch's tokens, its x and y, and 1, to hidden units. How a patch shows its lean
+    depends on what it shows, which no linear map of the mean token can follow."""
     weights: np.ndarray
-    """From features to Fourier coefficients."""
+    """From `features` to Fourier coefficients."""
+    kind_weights: np.ndarray | None = None
+    """From `features` to the logits of `KINDS`. Without them, every scene has one up."""
+    layers: tuple[int, ...] = LAYERS
+    needs_every_turn: bool = False
+    """Whether its answer means something only as the mean over four quarter turns."""
     made_from: str = ""
     """A fingerprint of the images that `calibrate` fitted it to."""
 
+    def features(self, tokens: np.ndarray) -> np.ndarray:
+        """(N, F): each layer's class token and mean patch, and then the mean hidden units."""
+        patches = tokens[:, 1:]
+        pooled = np.stack([tokens[:, 0], patches.mean(axis=1)], axis=2).reshape(len(tokens), -1)
+        by_token, by_place, bias = np.split(self.patch_weights, [-3, -1])
+        hidden = patches.reshape(*patches.shape[:2], -1) @ by_token + PLACES @ by_place + bias
+        return np.hstack([pooled, hidden.clip(0).mean(axis=1)], dtype=np.float32)
+
     def logits(self, features: np.ndarray) -> np.ndarray:
-        return np.tensordot(features @ self.weights, BASIS, 2)
+        """(N, 360): for each whole degree, that the square is turned by that much."""
+        return features @ self.weights @ BASIS
 
-    def probabilities(self, features: np.ndarray) -> np.ndarray:
-        """For each whole degree, the probability that the image is turned by that much."""
-        return softmax(self.logits(features), axis=-1)
-
-    def errors(self, features: np.ndarray, angles: np.ndarray) -> np.ndarray:
-        estimates = [likeliest(row)[0] for row in self.probabilities(features)]
-        return np.abs(signed(estimates - angles))
+    def kinds(self, features: np.ndarray) -> np.ndarray:
+        """The probability of each of `KINDS`, from (N, F) features of one scene."""
+        if self.kind_weights is None:
+            return np.array([1.0, 0, 0])
+        return softmax(features.mean(axis=0) @ self.kind_weights)
 
     def save(self, path: Path) -> None:
-        weights = np.ascontiguousarray(self.weights, np.float32)
-        write_bytes(path, save({"weights": weights}, _MARK | {"made_from": self.made_from}))
+        arrays = {
+            name: np.ascontiguousarray(values, np.float32)
+            for name, values in vars(self).items()
+            if isinstance(values, np.ndarray)
+        }
+        write_bytes(path, save(arrays, {"rotbench_probe": "2", "made_from": self.made_from}))
 
     @classmethod
     def load(cls, path: Path | None = None) -> Self:
         try:
             with safe_open(path or SHIPPED, "np") as file:
                 metadata = file.metadata() or {}
-                is_marked = metadata.items() >= _MARK.items()
-                weights = file.get_tensor("weights") if is_marked else np.zeros(0)
-        except SafetensorError:
-            weights = np.zeros(0)
-        if weights.shape != (FEATURES, BASIS.shape[1]) or not np.isfinite(weights).all():
-            raise RotbenchError(f"{path}: not a probe that `rotbench calibrate` wrote")
-        return cls(weights, metadata.get("made_from", ""))
+                arrays = {name: file.get_tensor(name) for name in list(file.keys())}
+            version, made_from = metadata["rotbench_probe"], metadata.get("made_from", "")
+            if version == "1":
+                # It has no hidden units, and its logits were summed over the turns.
+                no_units = np.zeros((3 * WIDTH + 3, 0), np.float32)
+                probe = cls(no_units, 4 * arrays["weights"], None, (8, 10, 12), True, made_from)
+            else:
+                probe = cls(**arrays, made_from=made_from)
+            if version in ("1", "2") and probe._is_sound():
+                return probe
+        except (SafetensorError, KeyError, TypeError, ValueError):
+            pass
+        raise RotbenchError(f"{path}: not a probe that `rotbench calibrate` wrote")
+
+    def _is_sound(self) -> bool:
+        features = self.features(np.ones((1, 1 + len(PLACES), len(self.layers), WIDTH), np.float32))
+        return bool(np.isfinite(self.logits(features).sum() + self.kinds(features).sum()))
 
 
 def likeliest(probabilities: np.ndarray) -> tuple[float, float]:
