@@ -7,6 +7,7 @@ import pytest
 from PIL import Image
 
 from rotbench import Rotation, RotbenchError, make_dataset, read_image
+from rotbench.images import read_at_depth
 from tests.helpers import ROOT, read_json, save_image, texture, write_coco
 
 
@@ -128,3 +129,12 @@ import rotbench.images
 assert Image.MAX_IMAGE_PIXELS == 1234
 """
     subprocess.run([sys.executable, "-c", script], cwd=ROOT, check=True)
+
+
+@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"exif": exif(6)}])
+def test_opencvs_channel_order_holds_the_same_picture(tmp_path, options):
+    path = save_image(tmp_path / "a.jpg", texture(75, 41), **options)
+    np.testing.assert_array_equal(read_at_depth(path, None, "BGR")[..., ::-1], read_image(path))
+    path.write_bytes(path.read_bytes()[:-200])
+    with pytest.raises(RotbenchError, match="truncated"):
+        read_at_depth(path, None, "BGR")

@@ -22,6 +22,7 @@ JPEG_QUALITY = 95
 JPEG_SUFFIXES = frozenset({".jpg", ".jpeg", ".jpe", ".jfif"})
 IMAGE_SUFFIXES = JPEG_SUFFIXES | {".png", ".bmp", ".tif", ".tiff", ".webp", ".gif", ".ppm", ".pgm"}
 IMAGE_SUFFIXES |= {".avif", ".jp2", ".mpo"}
+_END_OF_JPEG = b"\xff\xd9"
 
 
 def is_image(path: Path) -> bool:
@@ -132,7 +133,7 @@ def read_at_depth(
 ) -> np.ndarray | DeepImage:
     """As `read_image`, but an image of more than 8 bits keeps its values.
 
-    The `channels` of any other may be `BGR`, which saves `write_image` a pass.
+    The `channels` of any other may be `BGR`, OpenCV's order, in which a copy is made sooner.
     """
     if not isinstance(path, str | PathLike):
         raise RotbenchError(f"expected the path of an image, got {type(path).__name__}")
@@ -140,12 +141,24 @@ def read_at_depth(
         orientation = _orientation(image) if _is_labelled_as_shown(image, size) else 1
         if is_deep(image):
             return DeepImage.read(image, Path(path), orientation)
+        if (channels, image.format, image.mode, orientation) == ("BGR", "JPEG", "RGB", 1):
+            pixels = _decoded_by_opencv(Path(path).read_bytes())
+            if pixels is not None:
+                return pixels
         if orientation != 1:
             image = ImageOps.exif_transpose(image)
         # The whole file in one call, not in small blocks that each take Python's lock.
         image.decodermaxblock = 2**24  # type: ignore[attr-defined]
         content = _as_rgb(image).tobytes("raw", channels)
         return np.frombuffer(content, np.uint8).reshape(image.height, image.width, 3)
+
+
+def _decoded_by_opencv(jpeg: bytes) -> np.ndarray | None:
+    """Pillow's pixels as BGR, sooner. A faulty file is left to Pillow, which names the fault."""
+    if not jpeg.endswith(_END_OF_JPEG):
+        return None
+    flags = cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION
+    return cv2.imdecode(np.frombuffer(jpeg, np.uint8), flags)
 
 
 def copy_suffix(path: Path) -> str:
