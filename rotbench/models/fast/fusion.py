@@ -112,7 +112,9 @@ def fuse(network: nn.Module, precision: torch.dtype = torch.float32) -> nn.Modul
         after = follower(node)
         if after and after.target in (operator.add, operator.iadd):
             [shortcut] = [other for other in after.all_input_nodes if other is not node]
-            if order[shortcut] < order[node]:
+            # The sum is written over the shortcut, so nothing may need that afterwards.
+            others = [user for user in shortcut.users if user is not after]
+            if all(order[other] < order[node] for other in (shortcut, *others)):
                 absorb(node, after)
                 node.args = (*node.args, shortcut)
                 after = follower(node)

@@ -46,25 +46,31 @@ class Convolution:
         self._weight, self._bias = weight.contiguous(memory_format=torch.channels_last), bias
         self._geometry = padding, stride, dilation, groups
         self._has_onednn = has_onednn(weight)
-        self._packed: dict[torch.Size | bytes, Tensor] = {}
+        self._is_pointwise = weight.shape[2:] == (1, 1)
+        self._by_shape: dict[torch.Size, Tensor] = {}
+        self._by_layout: dict[bytes, Tensor] = {}
 
     def __call__(self, x: Tensor, shortcut: Tensor | None = None, relu: bool = False) -> Tensor:
+        """The result may be written over `shortcut`."""
         if not (self._has_onednn and len(x)):
             padding, stride, dilation, groups = self._geometry
             x = torch.conv2d(x, self._weight, self._bias, stride, padding, dilation, groups)
             return finished(x, shortcut, relu)
-        fused = torch.ops.mkldnn._convolution_pointwise
-        arguments = self._packed_for(x.shape), self._bias, *self._geometry
+        # A wider kernel does much work for each weight, and has a layout for nearly every shape.
+        weight = self._packed_for(x.shape) if self._is_pointwise else self._weight
+        arguments = weight, self._bias, *self._geometry
         if shortcut is None:
-            return fused(x, *arguments, "relu" if relu else "none", [], "")
-        return fused.binary(x, shortcut, *arguments, "add", 1.0, "relu" if relu else None, [], None)
+            after = "relu" if relu else "none"
+            return torch.ops.mkldnn._convolution_pointwise(x, *arguments, after, [], "")
+        add_to = torch.ops.mkldnn._convolution_pointwise_.binary
+        return add_to(shortcut, x, *arguments, "add", 1.0, "relu" if relu else None, [], None)
 
     def _packed_for(self, shape: torch.Size) -> Tensor:
         """oneDNN picks one of a few layouts by the input's shape, and is very slow on another."""
-        if shape not in self._packed:
+        if shape not in self._by_shape:
             packed = torch.ops.mkldnn._reorder_convolution_weight(
                 self._weight, *self._geometry, shape
             )
             layout = torch.ops.mkldnn._get_mkldnn_serialized_md(packed).numpy().tobytes()
-            self._packed[shape] = self._packed.setdefault(layout, packed)
-        return self._packed[shape]
+            self._by_shape[shape] = self._by_layout.setdefault(layout, packed)
+        return self._by_shape[shape]

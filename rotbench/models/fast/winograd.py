@@ -3,6 +3,7 @@
 It needs a quarter of the multiplications. GPUs' libraries have it built in; oneDNN does not.
 """
 
+import math
 import threading
 from functools import lru_cache
 
@@ -16,6 +17,9 @@ from rotbench.system.compiled import kernel, parallel_kernel
 
 FEWEST_CELLS = 100
 _TILE, _PATCH = 4, 6
+# A thread's chunk of tiles stays in the processor's cache, but must be worth reading the weights.
+_CHUNK_TILES, _CHUNK_TILES_A_CHANNEL = 256, 2
+_ROUND, _TILES_A_TASK = 4, 8
 # Interpolation at 0, 1, -1, 2, -2 and infinity. `_spread` and `_gather` are its other two parts.
 _KERNEL = (
     torch.tensor([[6.0, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
@@ -41,18 +45,24 @@ class Winograd:
 
     def __call__(self, x: Tensor, relu: bool) -> Tensor:
         _, channels, height, width = x.shape
-        tiles = -(-height // _TILE) * -(-width // _TILE)
-        spectra = torch.empty(tiles, _PATCH**2, channels)
-        is_parallel = _start_threads()
-        transform_input = _input_in_parallel if is_parallel else _input_rows
-        transform_output = _output_in_parallel if is_parallel else _output_rows
-        rows = -(-height // _TILE)
-        transform_input(0, rows, x[0].permute(1, 2, 0).contiguous().numpy(), spectra.numpy())
-        products = self._multiply(spectra.view(1, tiles, 1, -1).permute(0, 3, 1, 2))
-        by_tile = products.permute(0, 2, 3, 1).reshape(tiles, _PATCH**2, -1)
+        image = x[0].permute(1, 2, 0).contiguous().numpy()
         result = torch.empty(height, width, len(self._bias))
         floor = 0.0 if relu else -np.inf
-        transform_output(0, rows, by_tile.numpy(), self._bias, floor, result.numpy())
+        is_parallel = _start_threads()
+        transform_input = _input_in_parallel if is_parallel else _input_tiles
+        transform_output = _output_in_parallel if is_parallel else _output_tiles
+        tiles = -(-height // _TILE) * -(-width // _TILE)
+        most = max(_CHUNK_TILES, _CHUNK_TILES_A_CHANNEL * channels) * torch.get_num_threads()
+        # Equal chunks of a round length, so that oneDNN meets few shapes.
+        length = _ROUND * math.ceil(tiles / math.ceil(tiles / most) / _ROUND)
+        spectra = torch.empty(length, _PATCH**2, channels)
+        for first in range(0, tiles, length):
+            count = min(length, tiles - first)
+            spectra[count:] = 0
+            transform_input(first, image, spectra[:count].numpy())
+            products = self._multiply(spectra.view(1, length, 1, -1).permute(0, 3, 1, 2))
+            by_tile = products.permute(0, 2, 3, 1).reshape(length, _PATCH**2, -1)
+            transform_output(first, by_tile[:count].numpy(), self._bias, floor, result.numpy())
         return result[None].permute(0, 3, 1, 2)
 
 
@@ -90,55 +100,56 @@ def _gather(rows: np.ndarray, out: np.ndarray) -> None:
 
 
 @kernel
-def _input_rows(first: int, last: int, image: np.ndarray, spectra: np.ndarray) -> None:
+def _input_tiles(first: int, image: np.ndarray, spectra: np.ndarray) -> None:
+    """Fill `spectra` for the tiles from number `first` on, which count row by row."""
     height, width, channels = image.shape
-    columns = -(-width // _TILE)
-    for row in range(first, last):
-        patch = np.empty((_PATCH, _PATCH, channels), np.float32)
-        half = np.empty_like(patch)
-        for column in range(columns):
-            for i in range(_PATCH):
-                for j in range(_PATCH):
-                    y, x = _TILE * row + i - 1, _TILE * column + j - 1
-                    if 0 <= y < height and 0 <= x < width:
-                        for channel in range(channels):
-                            patch[i, j, channel] = image[y, x, channel]
-                    else:
-                        patch[i, j] = 0
-            _spread(patch.reshape(_PATCH, -1), half.reshape(_PATCH, -1))
-            for i in range(_PATCH):
-                _spread(half[i], spectra[row * columns + column, _PATCH * i : _PATCH * (i + 1)])
+    patch = np.empty((_PATCH, _PATCH, channels), np.float32)
+    half = np.empty_like(patch)
+    for tile in range(len(spectra)):
+        row, column = divmod(first + tile, -(-width // _TILE))
+        for i in range(_PATCH):
+            for j in range(_PATCH):
+                y, x = _TILE * row + i - 1, _TILE * column + j - 1
+                if 0 <= y < height and 0 <= x < width:
+                    for channel in range(channels):
+                        patch[i, j, channel] = image[y, x, channel]
+                else:
+                    patch[i, j] = 0
+        _spread(patch.reshape(_PATCH, -1), half.reshape(_PATCH, -1))
+        for i in range(_PATCH):
+            _spread(half[i], spectra[tile, _PATCH * i : _PATCH * (i + 1)])
 
 
 @kernel
-def _output_rows(
-    first: int, last: int, products: np.ndarray, bias: np.ndarray, floor: float, image: np.ndarray
+def _output_tiles(
+    first: int, products: np.ndarray, bias: np.ndarray, floor: float, image: np.ndarray
 ) -> None:
     height, width, channels = image.shape
-    columns, lowest = -(-width // _TILE), np.float32(floor)
-    for row in range(first, last):
-        half = np.empty((_TILE, _PATCH, channels), np.float32)
-        line = np.empty((_TILE, channels), np.float32)
-        for column in range(columns):
-            _gather(products[row * columns + column].reshape(_PATCH, -1), half.reshape(_TILE, -1))
-            for i in range(min(_TILE, height - _TILE * row)):
-                _gather(half[i], line)
-                for j in range(min(_TILE, width - _TILE * column)):
-                    pixel = image[_TILE * row + i, _TILE * column + j]
-                    for channel in range(channels):
-                        value = line[j, channel] + bias[channel]
-                        pixel[channel] = lowest if value < lowest else value
+    half = np.empty((_TILE, _PATCH, channels), np.float32)
+    line, lowest = np.empty((_TILE, channels), np.float32), np.float32(floor)
+    for tile in range(len(products)):
+        row, column = divmod(first + tile, -(-width // _TILE))
+        _gather(products[tile].reshape(_PATCH, -1), half.reshape(_TILE, -1))
+        for i in range(min(_TILE, height - _TILE * row)):
+            _gather(half[i], line)
+            for j in range(min(_TILE, width - _TILE * column)):
+                pixel = image[_TILE * row + i, _TILE * column + j]
+                for channel in range(channels):
+                    value = line[j, channel] + bias[channel]
+                    pixel[channel] = lowest if value < lowest else value
 
 
 @parallel_kernel
-def _input_in_parallel(first: int, last: int, image: np.ndarray, spectra: np.ndarray) -> None:
-    for row in numba.prange(first, last):
-        _input_rows(np.int64(row), np.int64(row) + 1, image, spectra)
+def _input_in_parallel(first: int, image: np.ndarray, spectra: np.ndarray) -> None:
+    for task in numba.prange(-(-len(spectra) // _TILES_A_TASK)):
+        start = np.int64(task) * _TILES_A_TASK
+        _input_tiles(first + start, image, spectra[start : start + _TILES_A_TASK])
 
 
 @parallel_kernel
 def _output_in_parallel(
-    first: int, last: int, products: np.ndarray, bias: np.ndarray, floor: float, image: np.ndarray
+    first: int, products: np.ndarray, bias: np.ndarray, floor: float, image: np.ndarray
 ) -> None:
-    for row in numba.prange(first, last):
-        _output_rows(np.int64(row), np.int64(row) + 1, products, bias, floor, image)
+    for task in numba.prange(-(-len(products) // _TILES_A_TASK)):
+        start = np.int64(task) * _TILES_A_TASK
+        _output_tiles(first + start, products[start : start + _TILES_A_TASK], bias, floor, image)
