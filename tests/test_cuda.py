@@ -4,6 +4,7 @@ import sys
 
 import pytest
 import torch
+from huggingface_hub import try_to_load_from_cache
 from transformers import AutoModelForObjectDetection
 
 from rotbench import evaluate, load_dataset, load_detector, robust
@@ -59,6 +60,20 @@ def test_a_sweep_in_mixed_batches_agrees(name, tmp_path, no_plots):
         assert_same_detections(on_gpu.in_sample(index), on_cpu.in_sample(index), 0.5, 1e-2)
 
 
+@pytest.mark.skipif(IS_PRETEND, reason="takes minutes on a CPU")
+@pytest.mark.parametrize("name", ["detr", "fasterrcnn"])
+@torch.no_grad()
+def test_a_mixed_batch_agrees_at_full_size(name):
+    detector = random_detr() if name == "detr" else random_detector("fasterrcnn:resnet18")
+    sizes = [(1333, 750), (800, 1067), (1420, 1390)]
+    images = [texture(*size) for size in sizes]
+    on_cpu = list(map(detector.detect, images))
+    detector.to("cuda")
+    on_gpu = detector.detect_in(detector.backbone.maps_of_each(images), sizes)
+    for found, expected in zip(on_gpu, on_cpu, strict=True):
+        assert_same_detections(found, expected, pixels=0.5, score=1e-2)
+
+
 def test_steers_encoder_obeys_the_device_beside_a_function(monkeypatch):
     encoder, devices = orientation._encoder, []
 
@@ -67,19 +82,13 @@ def test_steers_encoder_obeys_the_device_beside_a_function(monkeypatch):
         devices.append(model.device.type)
         return model, positions
 
-    if not any(orientation.ENCODER in str(name) for name in cached_models()):
+    if not try_to_load_from_cache(orientation.ENCODER, "model.safetensors"):
         pytest.skip("needs steer's encoder, which this test does not download")
     monkeypatch.setattr(orientation, "_encoder", recording)
     for device in ("cpu", "cuda"):
         devices.clear()
         robust(blobs.detect, "steer", device=device)(texture(150, 100))
         assert set(devices) == {device}
-
-
-def cached_models():
-    from huggingface_hub import scan_cache_dir
-
-    return [repository.repo_id for repository in scan_cache_dir().repos]
 
 
 @pytest.mark.parametrize("precision", ["bfloat16", "float16"])

@@ -13,8 +13,10 @@ from rotbench.models import devices
 from rotbench.models.fast.fusion import with_fast_layers
 from rotbench.models.split import Backbone
 from rotbench.training.step import Stepper
+from scripts import gpu_check
 from scripts.bench.pretend import tool_beside
 from tests.helpers import ROOT, read_csv, write_blocks
+from tests.stand_ins import tiny_torchvision
 from tests.test_training import NEW_HEAD, differing, train_command
 
 
@@ -142,3 +144,25 @@ validation._detect = counting
     alone, shared = (read_csv(tmp_path / name / "log.csv")[0] for name in ("one", "two"))
     assert float(shared["val_AP50"]) == pytest.approx(float(alone["val_AP50"]), abs=0.01)
     assert float(alone["val_AP50"]) > 0
+
+
+def test_gpu_check_says_in_one_line_that_there_is_no_gpu(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    with pytest.raises(SystemExit, match=r"^gpu-check: torch finds no CUDA device[^\n]*$"):
+        gpu_check.main()
+
+
+def test_gpu_checks_table_has_each_method_and_the_sweep(monkeypatch):
+    def small_model(name, pretrained):
+        model = tiny_torchvision().requires_grad_(False)
+        model.transform.resize = lambda image, target: (image, target)
+        return model
+
+    monkeypatch.setattr(gpu_check, "stock_model", small_model)
+    load = gpu_check.Workload("cpu", size=32, passes=2, stock_batches=(1, 2), sweep_images=1)
+    lines = gpu_check.timings(load, ["small"]).splitlines()[2:]
+    rows = [[cell.strip() for cell in line.split("|")[2:-1]] for line in lines]
+    assert [row[0] for row in rows] == [*gpu_check.METHODS, "Five methods at 4 angles"]
+    for _, _, ours, peers, ratio, busy in rows:
+        assert float(ratio[:-1]) == pytest.approx(float(ours) / float(peers), rel=0.02)
+        assert busy == "0%"

@@ -156,7 +156,7 @@ def test_a_failed_download_names_the_way_round(monkeypatch):
         load_detector("fasterrcnn_resnet50_fpn")
 
 
-@pytest.mark.parametrize("size", [(13, 14), (16, 16), (31, 9)])
+@pytest.mark.parametrize("size", [(13, 14), (16, 16), (31, 9), (70, 75)])
 def test_winograd_equals_convolution(size):
     torch.manual_seed(0)
     conv, x = torch.nn.Conv2d(128, 136, 3, padding=1), torch.randn(1, 128, *size)

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+_M_MXFAST, _M_TRIM_THRESHOLD, _M_MMAP_MAX = 1, -1, -4
 
 
 def claim_process() -> None:
@@ -26,6 +26,9 @@ def claim_process() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_MAX, 0)
         libc.mallopt(_M_TRIM_THRESHOLD, 2**30)
+        # Aligning an array leaves crumbs beside it. Set aside for quick reuse, they keep freed
+        # arrays from merging, and with changing shapes the heap grows by a gigabyte.
+        libc.mallopt(_M_MXFAST, 0)
 
 
 def _cores_are_shared() -> bool:

@@ -2,11 +2,16 @@
 
 import math
 from collections import OrderedDict
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 from torchvision.ops import batched_nms
-from torchvision.transforms.functional import InterpolationMode, rotate
+from torchvision.transforms.functional import InterpolationMode, resize, rotate
+
+from rotbench.datasets import Sample
+from rotbench.models.split import Found
+from scripts.bench.stock import as_tensor, scale_of, stock_detect
 
 
 class PooledBackbone(nn.Module):
@@ -47,11 +52,11 @@ class PooledBackbone(nn.Module):
         return OrderedDict(zip(maps, cut, strict=True)) if isinstance(maps, dict) else cut
 
 
-def tta4(detect, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def tta4(model: nn.Module, pixels: Tensor) -> Found:
     parts = []
     for quarters in range(4):
         view = pixels.rot90(quarters, (1, 2))
-        boxes, scores, labels = detect(view)
+        [(boxes, scores, labels)] = stock_detect(model, [view])
         height, width = view.shape[1:]
         for _ in range(quarters):
             x1, y1, x2, y2 = boxes.T
@@ -60,3 +65,31 @@ def tta4(detect, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     boxes, scores, labels = map(torch.cat, zip(*parts, strict=True))
     kept = batched_nms(boxes, scores, labels, 0.5)[:100]
     return boxes[kept], scores[kept], labels[kept]
+
+
+def sweep(
+    model: nn.Module,
+    samples: Sequence[Sample],
+    methods: Sequence[str],
+    angles: Sequence[float],
+    size: int | None,
+) -> list[list[Found]]:
+    """For each method, what it finds in each image at each angle, with nothing shared."""
+    is_detr, device = hasattr(model, "model"), next(model.parameters()).device
+    holder, part = (model.model.backbone, "model") if is_detr else (model.backbone, "body")
+    backbone, results = PooledBackbone(getattr(holder, part)), [[] for _ in methods]
+    setattr(holder, part, backbone)
+    for sample in samples:
+        photo, scale = as_tensor(sample.read(), device), scale_of(sample, size)
+        for own, method in zip(results, methods, strict=True):
+            backbone.views = int(method[4:].partition("-")[0]) if method.startswith("ours") else 1
+            for angle in angles:
+                turned = rotate(photo, angle, InterpolationMode.BILINEAR, expand=True)
+                pixels = resize(turned, [round(side * scale) for side in turned.shape[1:]])
+                found = (
+                    tta4(model, pixels) if method == "tta4" else stock_detect(model, [pixels])[0]
+                )
+                boxes, scores, labels = (column.cpu() for column in found)
+                own.append((boxes / scale, scores, labels))
+    setattr(holder, part, backbone.backbone)
+    return results

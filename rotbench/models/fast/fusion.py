@@ -45,7 +45,7 @@ class FusedConv(nn.Module):
         self.winograd = winograd.Winograd(weight, bias) if suits else None
 
     def forward(self, x: Tensor, shortcut: Tensor | None = None) -> Tensor:
-        if not (self.winograd and len(x) == 1 and x[0, 0].numel() >= winograd.FEWEST_CELLS):
+        if not (self.winograd and self.winograd.pays_for(x)):
             return self.direct(x.to(self.precision), shortcut, self.relu)
         x = self.winograd(x, self.relu and shortcut is None)
         return x if shortcut is None else finished(x, shortcut, self.relu)

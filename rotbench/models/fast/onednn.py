@@ -1,10 +1,16 @@
 """Layers for inference that call oneDNN themselves, where torch would take a slower way."""
 
 import platform
+from collections.abc import Hashable
+from functools import cached_property, lru_cache
+from types import SimpleNamespace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+
+# Unlike a convolution's, a matrix product's packed weights suit any number of rows.
+_USUAL_ROWS = 1024
 
 
 def has_onednn(weight: Tensor) -> bool:
@@ -25,10 +31,14 @@ def finished(x: Tensor, shortcut: Tensor | None, relu: bool) -> Tensor:
 class Linear(nn.Linear):
     """torch gives a matrix product to MKL, which takes twice as long on AMD's processors."""
 
+    @cached_property
+    def _packed(self) -> Tensor:
+        return torch.ops.mkldnn._reorder_linear_weight(self.weight.detach(), _USUAL_ROWS)
+
     def forward(self, x: Tensor) -> Tensor:
         if not x.numel():
             return super().forward(x)
-        return torch.ops.mkldnn._linear_pointwise(x, self.weight, self.bias, "none", [], "")
+        return torch.ops.mkldnn._linear_pointwise(x, self._packed, self.bias, "none", [], "")
 
 
 class Convolution:
@@ -47,8 +57,7 @@ class Convolution:
         self._geometry = padding, stride, dilation, groups
         self._has_onednn = has_onednn(weight)
         self._is_pointwise = weight.shape[2:] == (1, 1)
-        self._by_shape: dict[torch.Size, Tensor] = {}
-        self._by_layout: dict[bytes, Tensor] = {}
+        self._packed: dict[bytes, Tensor] = {}
 
     def __call__(self, x: Tensor, shortcut: Tensor | None = None, relu: bool = False) -> Tensor:
         """The result may be written over `shortcut`."""
@@ -67,10 +76,17 @@ class Convolution:
 
     def _packed_for(self, shape: torch.Size) -> Tensor:
         """oneDNN picks one of a few layouts by the input's shape, and is very slow on another."""
-        if shape not in self._by_shape:
-            packed = torch.ops.mkldnn._reorder_convolution_weight(
-                self._weight, *self._geometry, shape
-            )
+        weight, geometry = self._weight, self._geometry
+        known = _layout_for(shape, weight.shape, weight.dtype, geometry, torch.get_num_threads())
+        if known.layout not in self._packed:
+            packed = torch.ops.mkldnn._reorder_convolution_weight(weight, *geometry, shape)
             layout = torch.ops.mkldnn._get_mkldnn_serialized_md(packed).numpy().tobytes()
-            self._by_shape[shape] = self._by_layout.setdefault(layout, packed)
-        return self._by_shape[shape]
+            self._packed.setdefault(layout, packed)
+            known.layout = layout
+        return self._packed[known.layout]
+
+
+@lru_cache(4096)
+def _layout_for(*work: Hashable) -> SimpleNamespace:
+    """Only packing weights tells their layout, so like layers share what one has found out."""
+    return SimpleNamespace(layout=None)

@@ -15,7 +15,7 @@ from torch import Tensor
 from rotbench.models.fast.onednn import Convolution, has_onednn
 from rotbench.system.compiled import kernel, parallel_kernel
 
-FEWEST_CELLS = 100
+_FEWEST_CELLS = 100
 _TILE, _PATCH = 4, 6
 # A thread's chunk of tiles stays in the processor's cache, but must be worth reading the weights.
 _CHUNK_TILES, _CHUNK_TILES_A_CHANNEL = 256, 2
@@ -42,6 +42,10 @@ class Winograd:
         # A matrix product for each point of the spectrum is a 1 x 1 convolution in groups.
         self._multiply = Convolution(spectra.flatten(0, 1)[..., None, None], groups=_PATCH**2)
         self._bias = bias.numpy()
+
+    def pays_for(self, x: Tensor) -> bool:
+        """On few cells, reading four times the weights costs more than the products save."""
+        return len(x) == 1 and x.shape[2] * x.shape[3] >= max(_FEWEST_CELLS, x.shape[1] // 2)
 
     def __call__(self, x: Tensor, relu: bool) -> Tensor:
         _, channels, height, width = x.shape
