@@ -164,7 +164,7 @@ def test_batches_keep_to_their_memory_and_part_upright_photos_from_wide_ones():
     planned = batching.batches(sizes, 32, mixes_sizes=True)
     assert sorted(index for batch in planned for index in batch) == list(range(60))
     assert [{sizes[index] for index in batch} for batch in planned] == [{sizes[1]}, {sizes[0]}]
-    assert max(map(len, batching.batches([(4096, 4096)] * 8, 32, mixes_sizes=True))) == 2
+    assert max(map(len, batching.batches([(4096, 4096)] * 8, 32, mixes_sizes=True))) == 3
     assert batching.batches([(64, 32), (128, 64), (64, 32)], 32, False) == [[0, 2], [1]]
 
 

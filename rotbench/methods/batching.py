@@ -9,10 +9,12 @@ from rotbench.geometry import Size
 Item = TypeVar("Item")
 
 # One view already fills a CPU's cores, and a batch only spills out of its caches.
-BATCH_SIZES = {"cpu": 1, "accelerator": 32}
-_MOST_PIXELS = 32 * 2**20
+BATCH_SIZES = {"cpu": 1, "cuda": 32}
+# Apple's GPU, for one, shares the host's memory, and swaps before it says that it has run out.
+_OTHER_BATCH_SIZE = 4
+_MOST_PIXELS = 48 * 2**20
 # A batch may have this much padding whatever its size, since a further batch has a cost too.
-_FREE_PIXELS = 4 * 2**20
+_FREE_PIXELS = 6 * 2**20
 _MOST_PADDING = 1 / 4
 # The views of two batches are sorted by shape together, so that like ones find each other.
 _BATCHES_A_WINDOW = 2
@@ -26,8 +28,8 @@ class BatchSize:
 
     def on(self, device: object) -> int:
         """For a device, or its name. None is a CPU."""
-        is_cpu = str(device or "cpu").startswith("cpu")
-        return min(self._most, BATCH_SIZES["cpu" if is_cpu else "accelerator"])
+        kind = str(device or "cpu").partition(":")[0]
+        return min(self._most, BATCH_SIZES.get(kind, _OTHER_BATCH_SIZE))
 
     def halve(self, failed: int) -> bool:
         """After a batch of so many views did not fit. False if there is no smaller one."""

@@ -35,6 +35,7 @@ def divide(
     With too few photos to hold any out, `fallback` is only reported on.
     """
     reserved = validation = None
+    dataset = _with_marks(dataset)
     if is_only_split:
         dataset, reserved = reserve(dataset)
     if named:
@@ -92,6 +93,13 @@ def without(dataset: Dataset, other: Dataset) -> Dataset:
 
 def marks_of(dataset: Dataset) -> frozenset[str]:
     return frozenset().union(*photo_marks(dataset))
+
+
+def _with_marks(dataset: Dataset) -> Dataset:
+    """With each photo's marks in its record, so that its file is read only once for them."""
+    pairs = zip(dataset.samples, photo_marks(dataset), strict=True)
+    samples = [replace(sample, source_marks=tuple(sorted(marks))) for sample, marks in pairs]
+    return replace(dataset, samples=samples)
 
 
 def _shuffled(ids: Iterable[str]) -> list[str]:

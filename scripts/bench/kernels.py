@@ -5,9 +5,12 @@ ATEN_CPU_CAPABILITY=avx2 ONEDNN_MAX_CPU_ISA=AVX2 MKL_ENABLE_INSTRUCTIONS=AVX2 NU
 NUMBA_CPU_FEATURES= and pass --no-onnxruntime, as that library has no such switch.
 """
 
+import math
+import random
 import time
 from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
+from itertools import product
 from typing import NamedTuple
 
 import click
@@ -24,7 +27,7 @@ from scripts.bench.exported import channels_first, channels_last, in_openvino, t
 from scripts.bench.stock import RCNN, stock_model
 
 # Turned photos with a long side of 640, in cells of 32 pixels. The first only warms up.
-CANVASES = ((9, 10), (18, 23), (24, 22), (25, 25), (16, 21), (26, 23), (21, 24), (23, 19))
+CANVASES = [(9, 10), *random.Random(0).sample(list(product(range(16, 27), repeat=2)), 20)]
 
 
 class Case(NamedTuple):
@@ -56,7 +59,9 @@ def _conv(inputs: int, outputs: int, side: int) -> nn.Module:
 
 
 def _maps(channels: int, stride: int) -> list[Sequence[Tensor]]:
-    return [[torch.randn(1, h * 32 // stride, w * 32 // stride, channels)] for h, w in CANVASES]
+    shapes = [(1, h * 32 // stride, w * 32 // stride, channels) for h, w in CANVASES]
+    values = torch.randn(max(map(math.prod, shapes)))
+    return [[values[: math.prod(shape)].view(shape)] for shape in shapes]
 
 
 def _pooled(network: nn.Module, *inputs: Tensor) -> Tensor:
