@@ -165,10 +165,12 @@ def test_a_centre_is_refused_where_it_would_be_wrong(blocks, rotbench):
 
 
 @pytest.mark.parametrize(("kind", "method"), [("overhead", "radial"), ("directionless", "vote8")])
-def test_steer_runs_what_the_scene_calls_for_and_says_which(kind, method, monkeypatch):
+def test_steer_runs_what_the_scene_calls_for_and_says_which(kind, method, blocks, monkeypatch):
     monkeypatch.setattr(Steer, "scene_of", lambda *_: Scene(kind, np.full(360, 1 / 360)))
     image = fisheye()
     with_ellipse(image, (120, 100), (16, 70), 40)
     result = robust(blobs.detect, "steer").run(image)
     assert (result.scene, result.angle) == (kind, None)
     assert np.array_equal(result.detections.corners, robust(blobs.detect, method)(image).corners)
+    run = evaluate(blocks, blobs.detect, "vanilla,steer", [0, 90], out=False)
+    assert f"Scenes, as steer read them: 8 {kind}." in str(run) and not run.curves[0].scenes

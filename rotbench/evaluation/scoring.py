@@ -20,12 +20,14 @@ from rotbench.evaluation.spool import Spool
 from rotbench.evaluation.sweep import (
     ESTIMATED_ANGLE,
     PASSES,
+    SCENE,
     SECONDS,
     UNMATCHED,
     ImageResult,
     Sweep,
 )
 from rotbench.geometry import normalise, signed
+from rotbench.methods.method import SCENES
 from rotbench.metrics.columns import Truth
 from rotbench.metrics.curves import RANDOM, Angle, Curve, Point, stored_groups, subset
 from rotbench.metrics.scorer import Scorer
@@ -137,6 +139,9 @@ class Scoreboard:
         )
         curve.passes, curve.seconds = costs[..., [PASSES, SECONDS]].mean(axis=(0, 1)).tolist()
         curve.angle_errors = errors[np.isfinite(errors)].round(2).tolist()
+        for index, scene in enumerate(SCENES):
+            if count := int((costs[..., SCENE] == index).sum()):
+                curve.scenes[scene] = count
         return curve
 
     def _tasks(

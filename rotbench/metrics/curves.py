@@ -41,6 +41,8 @@ class Curve:
     """Backbone passes an image, were the method run alone."""
     seconds: float = np.nan
     angle_errors: list[float] = field(default_factory=list)
+    scenes: dict[str, int] = field(default_factory=dict)
+    """How many images, at all their angles, the method took for each kind of scene."""
     label: str = ""
     """The user's name for this row, shown in place of the model and the method."""
 

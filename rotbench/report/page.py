@@ -37,6 +37,7 @@ def render_page(
         examples=examples,
         has_sets=len(comparable_sets(curves)) > 1,
         has_bins=any(curve.is_random and curve.by_angle for curve in curves),
+        scene_notes=tables.scene_notes(curves),
         kept_note=tables.KEPT_NOTE,
         name_columns=tables.NAME_COLUMNS,
         embedded=embedded,

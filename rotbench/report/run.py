@@ -33,7 +33,7 @@ class Run:
 
     def __str__(self) -> str:
         rows = tables.readable_summary(self.curves)
-        notes = [*self.description.get("scale_notes", [])]
+        notes = [*self.description.get("scale_notes", []), *tables.scene_notes(self.curves)]
         if "kept" in rows[0]:
             notes.append(tables.KEPT_NOTE)
         table = tables.as_text(rows, left=tables.name_columns(rows))

@@ -25,6 +25,16 @@ KEPT_NOTE = (
 )
 
 
+def scene_notes(curves: Sequence[Curve]) -> list[str]:
+    """A sentence for each row that tells kinds of scene apart."""
+    notes = []
+    for curve, label in zip(curves, labels_of(curves), strict=True):
+        if curve.scenes:
+            counts = ", ".join(f"{count:,} {scene}" for scene, count in curve.scenes.items())
+            notes.append(f"Scenes, as {label} read them: {counts}.")
+    return notes
+
+
 def cell(value: Any, digits: int) -> str:
     if isinstance(value, float):
         return "" if math.isnan(value) else f"{round(value, digits) + 0.0:.{digits}f}"
