@@ -40,7 +40,7 @@ CANDIDATES = {
     "upright_prior": (8.0, 16.0, 30.0),
     "level_within": (3.0, 6.0, 10.0),
     "quarter_within": (0.0, 3.0, 6.0, 10.0),
-    "second_quarter_from": (33.0, 39.0, 45.0),
+    "second_quarter_from": (35.0, 41.0, 45.0),
     "sureness_power": (0.0, 1.0, 3.0),
     "coverage": (0.7, 0.8, 0.9),
     "doubt_power": (0.05, 0.2, 0.5),

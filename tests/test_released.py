@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import tarfile
+from dataclasses import replace
 
 import pytest
 
@@ -92,6 +93,8 @@ def test_runs(released, tmp_path, rotbench):
 def test_probes_and_predictions(released):
     [entry] = read_json(released / "seen" / "detections.json")
     detect = robust(released / "network", "steer", probe=released / "probe")
+    # The release's own prior, so that only the probe's reading is compared.
+    detect.method.constants = replace(detect.method.constants, upright_prior=8.0)
     result = detect.run(read_image(released / "in" / "images" / "1.png"))
     rows = [(one["xyxy"], one["score"], one["class"]) for one in entry["detections"]]
     assert_same_detections(result.detections, Detections(*zip(*rows, strict=True)))

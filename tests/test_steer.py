@@ -93,11 +93,11 @@ def test_a_known_roll_skips_the_probe_and_takes_two_passes(monkeypatch):
     np.testing.assert_allclose(found.best(1).xyxy, rotation.boxes([30, 20, 60, 50]), atol=4)
 
 
-def test_quarter_turns_share_looks_and_the_report_shows_the_error(
-    blocks, tmp_path, monkeypatch
-):
+def test_quarter_turns_share_looks_and_the_report_shows_the_error(blocks, tmp_path, monkeypatch):
     looks, describe = [], orientation.describe
     monkeypatch.setattr(orientation, "describe", lambda *a: looks.append(1) or describe(*a))
+    # Blocks have no up, and steer would give no angle.
+    monkeypatch.setattr(Probe, "kinds", lambda *_: np.eye(3)[0])
     run = evaluate(blocks, blobs.detect, "steer,vanilla", "10:360:90", out=tmp_path / "run")
     assert len(looks) == 4 * 4 and len(run.curves[0].angle_errors) == 16
     assert (tmp_path / "run" / "plots" / "angle-error.png").exists()

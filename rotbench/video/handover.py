@@ -32,10 +32,10 @@ class _Choice(NamedTuple):
 
 
 class Handover:
-    """Takes each frame's roll in order. `level_within` is as in steer's constants."""
+    """Takes each frame's roll in order. `quarter_within` is as in steer's constants."""
 
-    def __init__(self, level_within: float) -> None:
-        self._level_within = level_within
+    def __init__(self, quarter_within: float) -> None:
+        self._quarter_within = quarter_within
         self._choice: _Choice | None = None
         self._fading: _Choice | None = None
         self._angle = self._progress = 0.0
@@ -56,11 +56,11 @@ class Handover:
             self._fading = None
 
     def _choose(self, angle: float) -> _Choice:
-        quarter, level_within = 90 * round(angle / 90) % 360, self._level_within
+        quarter, quarter_within = 90 * round(angle / 90) % 360, self._quarter_within
         if self._choice and abs(signed(angle - self._choice.quarter)) <= 45 + _SLACK:
             quarter = self._choice.quarter
-            level_within += _SLACK * self._choice.is_upright
-        return _Choice(quarter, abs(signed(angle - quarter)) <= level_within)
+            quarter_within += _SLACK * self._choice.is_upright
+        return _Choice(quarter, abs(signed(angle - quarter)) <= quarter_within)
 
     def detect(self, run_plan: Callable[[ViewPlan], Detections]) -> Detections:
         """The latest frame's detections."""

@@ -20,7 +20,7 @@ class TrackingSteer(Method):
         self.probes = 0
         self._turns = TurnTracker()
         self._shot: Shot | None = None
-        self._handover = Handover(steer.constants.level_within)
+        self._handover = Handover(steer.constants.quarter_within)
 
     def follow(self, views: Views) -> None:
         """Go on to this frame. Nothing here depends on what the detector finds."""

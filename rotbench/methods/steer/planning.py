@@ -10,6 +10,8 @@ from rotbench.methods.steer.probe import ANGLES, likeliest
 
 # The turns that undo rolls of 0, 90, 180 and 270 degrees.
 _TURNS = (0.0, 270.0, 180.0, 90.0)
+# A quarter turn this likely is always run, so that a roll of which nothing is known gets all four.
+_LIKELY_SHARE = 1 / 6
 
 
 @dataclass(frozen=True)
@@ -22,13 +24,13 @@ class Constants:
     least_direction: float = 0.65
     """A scene is directionless if the probability of one up, and the confidence in a roll, are
     both below these."""
-    upright_prior: float = 16.0
+    upright_prior: float = 30.0
     """Real images are level more often than not, so angles near 0 count this much more."""
-    level_within: float = 6.0
+    level_within: float = 10.0
     """Degrees from level within which the image itself is the upright view."""
     quarter_within: float = 6.0
     """The same from the other quarter turns."""
-    second_quarter_from: float = 45.0
+    second_quarter_from: float = 41.0
     """Degrees from the nearest quarter turn at which the next one is run as well."""
     sureness_power: float = 1.0
     """How much a quarter turn's odds depend on how sure the detector is in it."""
@@ -86,7 +88,7 @@ def choose_views(
     nearest = round(angle / 90) % 4
     tilt = signed(angle - 90 * nearest)
     likelier = (shares * (shares > shares[:, None])).sum(axis=1)
-    is_run = likelier < constants.coverage
+    is_run = (likelier < constants.coverage) | (shares > _LIKELY_SHARE)
     if abs(tilt) >= constants.second_quarter_from:
         second = (nearest + int(np.sign(tilt))) % 4
         shares[second], is_run[second] = shares[nearest], True
