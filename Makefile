@@ -14,7 +14,7 @@ SETS := $(if $(FEW),runs/paper/smoke,data)
 POOLING := $(BIN)/rotbench eval "$(DATA)/coco" --model facebook/detr-resnet-50 --size 384 \
 	--method vanilla,vanilla-tuned,ours16
 
-.PHONY: help install demo test bench coco-rot voc-rot $(PAPER) \
+.PHONY: help install demo test bench gpu-check coco-rot voc-rot $(PAPER) \
 	reproduce-pooling reproduce-small reproduce-heads reproduce-steer reproduce-real reproduce-acf
 
 help:
@@ -41,7 +41,12 @@ test: $(INSTALLED)
 
 ## bench            Time each feature beside its peer
 bench: $(INSTALLED)
+	$(BIN)/python -m pip install --quiet --editable '.[bench]'
 	$(BIN)/python -m scripts.bench --data "$(DATA)"
+
+## gpu-check        Run the CUDA tests, and time each method on this GPU
+gpu-check: $(INSTALLED)
+	$(BIN)/python -m scripts.gpu_check
 
 ## coco-rot         Build COCO-Rot from DATA/coco
 coco-rot: $(INSTALLED)

@@ -1,11 +1,12 @@
 """The GPU against the CPU. Without one, `test_devices.py` runs these on a pretend GPU."""
 
 import sys
+from functools import cache
 
+import numpy as np
 import pytest
 import torch
-from huggingface_hub import try_to_load_from_cache
-from transformers import AutoModelForObjectDetection
+from transformers import AutoModelForObjectDetection, Dinov2Config, Dinov2Model
 
 from rotbench import evaluate, load_dataset, load_detector, robust
 from rotbench.datasets.results import read_results
@@ -74,21 +75,23 @@ def test_a_mixed_batch_agrees_at_full_size(name):
         assert_same_detections(found, expected, pixels=0.5, score=1e-2)
 
 
-def test_steers_encoder_obeys_the_device_beside_a_function(monkeypatch):
-    encoder, devices = orientation._encoder, []
+def test_steers_encoder_obeys_the_device_beside_a_function_and_agrees(monkeypatch):
+    def random_encoder(*_):
+        torch.manual_seed(0)
+        return Dinov2Model(Dinov2Config(hidden_size=orientation.WIDTH, num_attention_heads=6))
 
-    def recording(device):
-        model, positions = encoder(device)
-        devices.append(model.device.type)
-        return model, positions
+    def recording(*arguments):
+        tokens[encoder(arguments[-1])[0].device.type] = found = describe(*arguments)
+        return found
 
-    if not try_to_load_from_cache(orientation.ENCODER, "model.safetensors"):
-        pytest.skip("needs steer's encoder, which this test does not download")
-    monkeypatch.setattr(orientation, "_encoder", recording)
+    monkeypatch.setattr("rotbench.models.hub.load_pretrained", random_encoder)
+    describe, tokens = orientation.describe, {}
+    encoder = cache(orientation._encoder.__wrapped__)
+    monkeypatch.setattr(orientation, "_encoder", encoder)
+    monkeypatch.setattr(orientation, "describe", recording)
     for device in ("cpu", "cuda"):
-        devices.clear()
         robust(blobs.detect, "steer", device=device)(texture(150, 100))
-        assert set(devices) == {device}
+    np.testing.assert_allclose(tokens["cuda"], tokens["cpu"], atol=1e-2)
 
 
 @pytest.mark.parametrize("precision", ["bfloat16", "float16"])
