@@ -110,15 +110,10 @@ def test_detr_equals_transformers_pipeline(shared):
 def test_the_shipped_probe_reads_real_scenes(shared):
     steer = robust(lambda image: Detections())
     samples = load_dataset(shared / "VOCdevkit", limit=12).samples
-    errors = [
-        abs(
-            signed(
-                steer.run(Rotation.of(29 * index, sample.size, "disc").image(sample.read())).angle
-                - 29 * index
-            )
-        )
-        for index, sample in enumerate(samples)
-    ]
+    errors = []
+    for index, sample in enumerate(samples):
+        angle = steer.run(Rotation.of(29 * index, sample.size, "disc").image(sample.read())).angle
+        errors.append(180 if angle is None else abs(signed(angle - 29 * index)))
     assert np.median(errors) < 8
 
 

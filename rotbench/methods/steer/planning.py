@@ -10,8 +10,8 @@ from rotbench.methods.steer.probe import ANGLES, likeliest
 
 # The turns that undo rolls of 0, 90, 180 and 270 degrees.
 _TURNS = (0.0, 270.0, 180.0, 90.0)
-# A quarter turn this likely is always run, so that a roll of which nothing is known gets all four.
-_LIKELY_SHARE = 1 / 6
+# If the probe gives every quarter turn this share, it knows nothing, and all four are run.
+_EVEN_SHARE = 1 / 6
 
 
 @dataclass(frozen=True)
@@ -77,8 +77,9 @@ def choose_views(
     probabilities: np.ndarray, constants: Constants, sureness: Mapping[float, float] | None = None
 ) -> ViewPlan:
     """`sureness` is the detector's in each quarter turn of an earlier plan, which this refines."""
-    probabilities = with_prior(probabilities, constants)
+    unweighted, probabilities = probabilities, with_prior(probabilities, constants)
     owners = _serving_quarters(likeliest(probabilities)[0])
+    is_unknown = np.bincount(owners, unweighted, 4).min() > _EVEN_SHARE * unweighted.sum()
     if sureness:
         factors = np.array([sureness.get(turn, 0) for turn in _TURNS]) / max(sureness.values())
         probabilities = probabilities * factors[owners] ** constants.sureness_power
@@ -88,7 +89,7 @@ def choose_views(
     nearest = round(angle / 90) % 4
     tilt = signed(angle - 90 * nearest)
     likelier = (shares * (shares > shares[:, None])).sum(axis=1)
-    is_run = (likelier < constants.coverage) | (shares > _LIKELY_SHARE)
+    is_run = (likelier < constants.coverage) | is_unknown
     if abs(tilt) >= constants.second_quarter_from:
         second = (nearest + int(np.sign(tilt))) % 4
         shares[second], is_run[second] = shares[nearest], True
