@@ -9,8 +9,10 @@ import pytest
 from hypothesis import settings
 
 from rotbench.cli import main
+from rotbench.system.allocator import limit_hub_timeout
 from tests.helpers import ROOT, write_blocks
 
+limit_hub_timeout()
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 

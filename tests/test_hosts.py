@@ -58,7 +58,8 @@ def check(_):
 
 with multiprocessing.get_context("fork").Pool(1) as pool:
     assert pool.apply_async(check, [0]).get(120)
-assert sum(torch.utils.data.DataLoader([0], collate_fn=check, num_workers=1, timeout=120))
+workers = {"num_workers": 1, "timeout": 120, "multiprocessing_context": "fork"}
+assert sum(torch.utils.data.DataLoader([0], collate_fn=check, **workers))
 assert sum(ThreadPoolExecutor(3).map(check, range(6))) == 6 and torch.get_num_threads() == 2
 """
     settings = {

@@ -1,4 +1,4 @@
-"""Process-wide settings: of the C allocator, the threads and the garbage collector."""
+"""Process-wide settings: of the C allocator, the threads, the garbage collector and the hub."""
 
 import ctypes
 import gc
@@ -21,6 +21,7 @@ def claim_process() -> None:
         os.environ.setdefault("KMP_BLOCKTIME", "0")
     # A worker thread needs Python only for moments, and must not wait the usual 5 ms for each.
     sys.setswitchinterval(1e-3)
+    limit_hub_timeout()
     # glibc hands each large array back to the kernel, which then has to zero it for the next.
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
@@ -29,6 +30,12 @@ def claim_process() -> None:
         # Aligning an array leaves crumbs beside it. Set aside for quick reuse, they keep freed
         # arrays from merging, and with changing shapes the heap grows by a gigabyte.
         libc.mallopt(_M_MXFAST, 0)
+
+
+def limit_hub_timeout() -> None:
+    """The hub's client overflows on a timeout past 24 days, which some set to mean no limit."""
+    if len(os.environ.get("HF_HUB_ETAG_TIMEOUT", "")) > 6:
+        os.environ["HF_HUB_ETAG_TIMEOUT"] = "999999"
 
 
 def _cores_are_shared() -> bool:
