@@ -89,7 +89,7 @@ class Detections:
             )
 
     @classmethod
-    def join(cls, parts: Sequence["Detections"]) -> Self:
+    def join(cls, parts: Sequence[Detections]) -> Self:
         """All of these as one. Angles and corners are kept if every detection has them."""
         parts = [part for part in parts if len(part)] or parts
         joined = {}
@@ -198,7 +198,7 @@ def _column(name: str, values: Any, count: int | None) -> np.ndarray:
     kind, row_shape = _COLUMNS[name]
     try:
         column: np.ndarray = np.asarray(values, kind)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise RotbenchError(f"{name}: expected an array of numbers, got {values!r:.60}") from None
     if not column.size:
         column = column.reshape(0, *row_shape)

@@ -110,7 +110,7 @@ class RotationSettings(Settings):
     boxes: str = setting("auto", BOX_RULE, BOXES_HELP)
 
     @property
-    def angle_set(self) -> "AngleSet":
+    def angle_set(self) -> AngleSet:
         from rotbench.geometry import AngleSet
 
         angles = AngleSet.parse(self.angles)

@@ -68,14 +68,15 @@ def with_interval(form: str, scores: np.ndarray, draws: np.ndarray, column: int)
 @click.command(help=__doc__)
 @click.argument("settings", nargs=-1, type=click.Choice(list(SETTINGS)))
 @click.option("--data", type=Path, required=True, help="Holds each setting's source.")
+@click.option("--seeds", type=click.IntRange(1), default=3, help="The most seeds of a setting.")
 @click.option("--runs", type=Path, default="runs/reproduce-steer")
 @click.option("--table", type=Path, default="runs/reproduce-steer/table.md")
-def main(settings: tuple[str, ...], data: Path, runs: Path, table: Path) -> None:
+def main(settings: tuple[str, ...], data: Path, seeds: int, runs: Path, table: Path) -> None:
     claim_process()
     detector, rows = load_detector("facebook/detr-resnet-50"), []
     for name in settings or SETTINGS:
         setting = SETTINGS[name]
-        angle_sets = [AngleSet.parse("random", seed) for seed in range(setting.seeds)]
+        angle_sets = [AngleSet.parse("random", seed) for seed in range(min(seeds, setting.seeds))]
         results = [
             evaluate(
                 load_dataset(data / setting.source),

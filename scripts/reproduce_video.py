@@ -71,7 +71,9 @@ def as_dataset(references: list[rotbench.Detections]) -> Dataset:
             if name in names and area:
                 item = Instance(0, names.index(name), box, area, crowd=not is_whole)
                 sample.instances.append(item)
-    return Dataset(Path(), "coco", list(map(Category, range(len(names)), names)), samples)
+    return Dataset(
+        Path(), "coco", list(map(Category, range(len(names)), names, strict=True)), samples
+    )
 
 
 def compare(model: str, data: Path, seeds: range, methods: list[str]) -> Iterator[Row]:

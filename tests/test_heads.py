@@ -158,7 +158,7 @@ def test_geometry_under_bfloat16_equals_float32s_at_full_size(head, monkeypatch)
             boxes, _, _ = detector.head.eval().detect(maps, size, 100)
         assert boxes.dtype == torch.float32
     half = len(seen) // 2
-    assert half and all(map(torch.equal, seen[:half], seen[half:]))
+    assert half and all(map(torch.equal, seen[:half], seen[half:], strict=True))
     assert all(anchors.dtype == torch.float32 for anchors in seen)
 
 

@@ -149,7 +149,7 @@ def test_a_head_for_the_plain_maximum_goes_on_from_there(tmp_path, rotbench, mon
     tuned = load_detector(tmp_path / "out")
     parts = [torch.rand(3, level.channels, 2, 2) for level in tuned.backbone.levels]
     expected = detector.head_input([level[2:] for level in parts])
-    assert all(map(torch.equal, tuned.head_input(parts), expected))
+    assert all(map(torch.equal, tuned.head_input(parts), expected, strict=True))
 
 
 def test_without_a_training_split_eval_says_what_to_do(tmp_path, pretrained):

@@ -64,7 +64,7 @@ class AcfDetector(Detector):
         unanimous = np.abs(model.trained[0].votes).max(axis=1).sum()
         self._margin_per_logit = _MARGIN_PER_LOGIT * max(float(unanimous), 1)
 
-    def searching(self, method: str, boxes: str) -> "AcfDetector":
+    def searching(self, method: str, boxes: str) -> AcfDetector:
         """The same model and settings, under another of the six methods."""
         twin = AcfDetector(
             self.model,

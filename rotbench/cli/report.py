@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from rotbench.report.run import Run
 
 
-def show_run(run: "Run") -> None:
+def show_run(run: Run) -> None:
     """Print the verdict, the summary, the notes and where the page is."""
     say(run)
     say_notes(run.description.get("notes", {}))

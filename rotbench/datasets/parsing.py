@@ -42,7 +42,7 @@ class Problems(list[str]):
 def number(value: Any, what: str) -> float:
     try:
         result = float(value)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         result = math.nan
     if not abs(result) < MAX_MAGNITUDE:
         raise RotbenchError(f"{what}: expected a finite number, got {value!r:.40}")

@@ -173,7 +173,8 @@ class Sweep:
         packed = np.column_stack(columns).astype(np.float32)
         angle = np.nan if result.angle is None else result.angle
         scene = np.nan if result.scene is None else SCENES.index(result.scene)
-        return packed[labels >= 0], [views.passes, views.seconds, angle, (labels < 0).sum(), scene]
+        unmatched = int((labels < 0).sum())
+        return packed[labels >= 0], [views.passes, views.seconds, angle, unmatched, scene]
 
     def _label(self, name: str) -> int:
         """The dataset's index for a model's class name, or -1."""

@@ -58,7 +58,7 @@ class AngleSet:
             raise RotbenchError(f"angles: expected finite degrees, got {self.fixed!r:.60}")
 
     @classmethod
-    def parse(cls, text: "AngleSet | str | float | Iterable[float]", seed: int = 0) -> "AngleSet":
+    def parse(cls, text: AngleSet | str | float | Iterable[float], seed: int = 0) -> AngleSet:
         """Read `random`, a list such as `0,30,-45`, `START:STOP:STEP`, or degrees as numbers."""
         if isinstance(text, AngleSet):
             return text

@@ -86,7 +86,7 @@ class Rotation:
         return cls(angle, size, (width, height), (x, y), (width / 2, height / 2))
 
     @property
-    def inverse(self) -> "Rotation":
+    def inverse(self) -> Rotation:
         """The rotation from the canvas back to the source image."""
         return Rotation(
             normalise(-self.angle), self.size, self.source_size, self.centre, self.source_centre

@@ -65,7 +65,7 @@ class DeepImage:
         shades = shades.round().clip(0, 255).astype(np.uint8)
         return shades if shades.ndim == 3 else cv2.cvtColor(shades, cv2.COLOR_GRAY2RGB)
 
-    def rotated(self, rotation: Rotation) -> "DeepImage":
+    def rotated(self, rotation: Rotation) -> DeepImage:
         """The turned image, with the same levels, and filled with its own black."""
         values = self.values.astype(np.float64 if self.values.dtype == np.int32 else np.float32)
         blank = 1 - rotation.image(np.ones_like(values))

@@ -24,7 +24,7 @@ def calibrate(folder: Path, out: Path, **options: Any) -> list[dict[str, Any]]:
     if out.exists():
         try:
             earlier = Probe.load(out)
-        except (RotbenchError, OSError):
+        except RotbenchError, OSError:
             raise RotbenchError(f"{out}: exists and is not a probe; choose another --out") from None
     paths = find_images([folder])
     order = np.random.default_rng(settings.seed).permutation(len(paths))

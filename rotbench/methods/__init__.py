@@ -18,7 +18,7 @@ class MethodFamily:
 
     usage: str
     pattern: str
-    build: Callable[[re.Match[str], "MethodOptions"], "Method"]
+    build: Callable[[re.Match[str], MethodOptions], Method]
 
 
 _POOLING = r"(?P<head>ours(?P<count>\d+)(@(?P<reach>\d+(\.\d+)?))?)(?P<untuned>-untuned)?"
@@ -59,7 +59,7 @@ def listed_methods(methods: Any) -> list[Any]:
     return listed
 
 
-def make_method(method: Any, options: "MethodOptions | None" = None) -> "Method":
+def make_method(method: Any, options: MethodOptions | None = None) -> Method:
     """The method with this name, or a user's own `Method`, subclass or function."""
     from rotbench.methods.method import MethodOptions
     from rotbench.methods.user import as_method

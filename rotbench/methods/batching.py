@@ -2,11 +2,8 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TypeVar
 
 from rotbench.geometry import Size
-
-Item = TypeVar("Item")
 
 # One view already fills a CPU's cores, and a batch only spills out of its caches.
 BATCH_SIZES = {"cpu": 1, "cuda": 32}
@@ -36,7 +33,7 @@ class BatchSize:
         self._most = min(self._most, max(1, failed // 2))
         return failed > 1
 
-    def windows(
+    def windows[Item](
         self, items: Iterable[Item], views_of: Callable[[Item], int], device: object
     ) -> Iterator[list[Item]]:
         """Consecutive items, in runs that have enough views to fill their batches."""

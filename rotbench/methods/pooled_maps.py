@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -35,7 +35,9 @@ class _RunningMaximum:
 
     def add(self, angle: float, maps: Maps, aligned: Maps) -> None:
         """Take in one view's `maps`, which are `aligned` to the head's view."""
-        self.maximum = list(map(torch.maximum, self.maximum, aligned)) if self.maximum else aligned
+        if self.maximum:
+            aligned = list(map(torch.maximum, self.maximum, aligned, strict=True))
+        self.maximum = aligned
         self.waiting.remove(angle)
 
     def result(self) -> Maps:
@@ -129,9 +131,6 @@ class Pooling:
                     yield PooledMaps(pooled, view.angle, self._served[view])
 
 
-AnyPooling = TypeVar("AnyPooling", bound=Pooling)
-
-
 def pool_views(
     backbone: Backbone, image: ScaledImage, views: Iterable[PooledView]
 ) -> Iterator[PooledMaps]:
@@ -140,7 +139,7 @@ def pool_views(
         yield from (pooled for _, pooled in ready)
 
 
-def pool_together(
+def pool_together[AnyPooling: Pooling](
     poolings: Sequence[AnyPooling], batch_size: BatchSize
 ) -> Iterator[list[tuple[AnyPooling, PooledMaps]]]:
     """Pass several images' angles through their backbone, and give what each batch made whole."""

@@ -19,7 +19,7 @@ class PooledView:
     angle: float
     offsets: tuple[float, ...] = OWN_VIEW
     """The pooled views, in degrees from `angle`. By default it is the view alone."""
-    blend: "Blend | None" = None
+    blend: Blend | None = None
     """How a tuned head pools them. Without one it is the paper's plain maximum."""
 
     @property

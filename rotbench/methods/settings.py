@@ -44,7 +44,7 @@ class MethodSettings(ModelSettings):
 def _point(value: Any) -> tuple[float, float]:
     try:
         x, y = map(float, value.split(",") if isinstance(value, str) else value)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         x = y = math.nan
     if not math.isfinite(x + y):
         raise RotbenchError(f"--centre: expected X,Y in pixels, got {value!r:.40}")

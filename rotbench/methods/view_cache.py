@@ -23,7 +23,7 @@ _AS_IT_IS, _RENDERING = PooledView(0.0), "rendering"
 class RenderedView(NamedTuple):
     """A `View` of the cache's image, once that is `quarter_turn` degrees on."""
 
-    view: "View"
+    view: View
     quarter_turn: float
 
 
@@ -34,7 +34,7 @@ Job = tuple["ViewCache", Sequence[Request]]
 class Wanted(NamedTuple):
     """A result that a cache lacks."""
 
-    cache: "ViewCache"
+    cache: ViewCache
     detector: Detector
     view: PooledView
 

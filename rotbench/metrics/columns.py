@@ -25,7 +25,7 @@ class Truth(NamedTuple):
     difficult: np.ndarray
 
     @classmethod
-    def of(cls, dataset: Dataset) -> "Truth":
+    def of(cls, dataset: Dataset) -> Truth:
         label_of = {name: label for label, name in enumerate(dataset.distinct_names)}
         labels = np.array([label_of[name] for name in dataset.names], int)
         objects = [item for sample in dataset.samples for item in sample.instances]
@@ -45,7 +45,7 @@ class Truth(NamedTuple):
             np.array([item.difficult for item in objects], bool)[order],
         )
 
-    def quarter_turned(self, sizes: np.ndarray, classes: int) -> "Truth":
+    def quarter_turned(self, sizes: np.ndarray, classes: int) -> Truth:
         """As the objects lie once each image, of (images, 2) `sizes`, is turned by 90 degrees."""
         widths = sizes[self.groups // classes, 0]
         left, top, right, bottom = self.xyxy.T
@@ -64,7 +64,7 @@ class Found(NamedTuple):
     corners: np.ndarray
 
     @classmethod
-    def of(cls, results: Results, iou: str) -> "Found":
+    def of(cls, results: Results, iou: str) -> Found:
         xyxy = np.ascontiguousarray(results.xyxy, float)
         if iou == "oriented":
             corners = box_corners(xyxy)

@@ -21,7 +21,7 @@ from rotbench.models.devices import upload
 COARSEST_STRIDE = 32
 """Of a backbone. A mixed batch's canvas is a whole number of these cells."""
 
-_isolated: "ContextVar[Layout | None]" = ContextVar("layout", default=None)
+_isolated: ContextVar[Layout | None] = ContextVar("layout", default=None)
 
 
 @dataclass(frozen=True)

@@ -67,7 +67,7 @@ class Preprocessing:
     """The width and height to which a smaller image is padded."""
 
     def padded(self, size: Size) -> Size:
-        width, height = map(max, size, self.least_size)
+        width, height = map(max, size, self.least_size, strict=True)
         return rounded_up((width, height), self.multiple)
 
     def layout(self, sizes: Sequence[Size], device: torch.device) -> Layout:

@@ -2,12 +2,10 @@
 
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeVar
-
-Result = TypeVar("Result")
+from typing import Any
 
 
-def started(work: Callable[..., Result], *arguments: Any) -> Future[Result]:
+def started[Result](work: Callable[..., Result], *arguments: Any) -> Future[Result]:
     """`work(*arguments)` on a thread of its own, which ends with it."""
     pool = ThreadPoolExecutor(1)
     future = pool.submit(work, *arguments)

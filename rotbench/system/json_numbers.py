@@ -40,7 +40,7 @@ def read_columns(content: bytes) -> dict[str, np.ndarray] | None:
     try:
         layout, _ = json.loads(content[: first.start(1)] + numbered + separator + b"0]")
         columns = {key: np.array(value) for key, value in layout.items()}
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return None
 
     most = end // (sum(map(len, gaps)) + len(slots)) + 1

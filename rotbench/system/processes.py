@@ -8,15 +8,13 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 from tqdm import tqdm
 
 from rotbench.errors import RotbenchError, first_line
 
 log = logging.getLogger(__name__)
-
-Item = TypeVar("Item")
 
 
 def rank() -> int:
@@ -31,7 +29,7 @@ def is_leader() -> bool:
     return rank() == 0
 
 
-def my_share(items: Sequence[Item]) -> Sequence[Item]:
+def my_share[Item](items: Sequence[Item]) -> Sequence[Item]:
     return items[rank() :: world_size()]
 
 
@@ -70,7 +68,7 @@ def among_processes() -> Iterator[None]:
         ) from None
 
 
-def gathered(mine: Item) -> list[Item]:
+def gathered[Item](mine: Item) -> list[Item]:
     """Every process's value, by rank."""
     if world_size() == 1:
         return [mine]
@@ -83,7 +81,9 @@ def gathered(mine: Item) -> list[Item]:
     return values
 
 
-def progress(items: Iterable[Item], total: int, label: str, unit: str = "image") -> Iterator[Item]:
+def progress[Item](
+    items: Iterable[Item], total: int, label: str, unit: str = "image"
+) -> Iterator[Item]:
     """The items, with a bar on standard error once the work proves to be slow.
 
     A pipe or a file gets a line for each tenth of the work instead, at most one a minute.

@@ -7,12 +7,8 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
-from typing import TypeVar
 
 import cv2
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 _WORKER_NAME = "rotbench-kernel"
 # Each keeps a few photos in memory, and more would only queue for Python's lock.
@@ -32,7 +28,9 @@ def preparing_threads(device: object) -> int:
     return min(max(1, share), _MOST_PREPARING_THREADS)
 
 
-def in_threads(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+def in_threads[Item, Result](
+    function: Callable[[Item], Result], items: Iterable[Item]
+) -> list[Result]:
     """`map`, in parallel. A nested call stays in its thread, as the others are already busy.
 
     numba's own `prange` runs on OpenMP, which spins while it waits and is torch's pool too.
@@ -50,7 +48,7 @@ def _pool(threads: int, process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(threads, f"{_WORKER_NAME}-{process}")
 
 
-def ahead(
+def ahead[Item, Result](
     work: Callable[[Item], Result], items: Iterable[Item], workers: int = 1
 ) -> Iterator[Result]:
     """`map` on threads that stay only a little ahead of the consumer, so that memory is flat."""
@@ -69,7 +67,7 @@ def ahead(
 
 
 @contextmanager
-def in_background(
+def in_background[Item](
     work: Callable[[Item], None], items: Iterable[Item], workers: int
 ) -> Iterator[Iterator[None]]:
     """Start on all the items at once. The iterator waits for each in turn."""

@@ -51,7 +51,7 @@ class AnglePlan:
     angles: int = 0
     """Through which each photo goes, over all its pictures."""
 
-    def with_new_angles(self, photos: int, epochs: int, affordable: int) -> "AnglePlan":
+    def with_new_angles(self, photos: int, epochs: int, affordable: int) -> AnglePlan:
         """A new angle each epoch, up to so many as the cache can afford for each photo."""
         most = max(_LEVEL_EVERY, round(_ENOUGH_PICTURES / photos))
         pictures = min(max(1, round(epochs / _EPOCHS_A_PICTURE)), most)

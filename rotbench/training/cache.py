@@ -56,7 +56,7 @@ class FeatureCache:
             with safe_open(self._path(key), "pt") as file:
                 maps = [file.get_tensor(name).permute(0, 3, 1, 2) for name in sorted(file.keys())]
                 angle, *pairs, canvas = json.loads(file.metadata()["rotation"])
-        except (OSError, SafetensorError):
+        except OSError, SafetensorError:
             return None
         return Features(maps, Rotation(angle, *map(tuple, pairs), canvas))  # type: ignore
 

@@ -46,7 +46,7 @@ def make_examples(
         random = np.random.default_rng([seed, zlib.crc32(path.name.encode(errors="replace"))])
         image, angles = working_copy(path), random.uniform(0, 360, copies)
         parts = [image, *(varied(image, random) for _ in range(copies - 1))]
-        return np.array(list(map(turned_square, parts, angles))), angles
+        return np.array(list(map(turned_square, parts, angles, strict=True))), angles
 
     # Filled in place: small arrays kept among the encoder's large ones fragment the heap.
     features = np.zeros((len(photos), copies, len(probe.weights)), np.float32)

@@ -44,7 +44,9 @@ class PooledBackbone(nn.Module):
             maps = self.backbone(rotate(padded, angle, InterpolationMode.BILINEAR))
             levels = maps.values() if isinstance(maps, dict) else maps
             turned = [turned_back(level, angle) for level in levels]
-            pooled = turned if pooled is None else list(map(torch.maximum, pooled, turned))
+            pooled = (
+                turned if pooled is None else list(map(torch.maximum, pooled, turned, strict=True))
+            )
         cut = []
         for level in pooled:
             y, x = top // stride_of(level), left // stride_of(level)

@@ -90,7 +90,7 @@ def stock_detect(model: torch.nn.Module, images: Sequence[Tensor]) -> list[Found
     pixels = torch.stack([padded(normalize(image, MEAN, STD)) for image in images])
     masks = torch.cat([padded(torch.ones_like(image[:1])) for image in images])
     outputs = model(pixels, masks.long())
-    return list(map(decode_detr, outputs.logits, outputs.pred_boxes, images))
+    return list(map(decode_detr, outputs.logits, outputs.pred_boxes, images, strict=True))
 
 
 def decode_detr(logits: Tensor, boxes: Tensor, image: Tensor) -> Found:

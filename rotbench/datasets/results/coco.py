@@ -150,7 +150,7 @@ def _corners(records: list[_ShapedResult], xyxy: np.ndarray, dataset: Dataset) -
             try:
                 [ring] = msgspec.json.decode(record.segmentation, type=list[list[float]])
                 corners[row] = np.reshape(ring, (4, 2))
-            except (msgspec.DecodeError, ValueError):
+            except msgspec.DecodeError, ValueError:
                 dataset.notes[ONLY_BOXES] += 1
     return corners
 

@@ -56,8 +56,11 @@ class Evidence:
         self, place: object, xyxy: np.ndarray, others: Mapping[str, np.ndarray], least: int
     ) -> None:
         """Refuse `xyxy` if one of the `others`, named by its cause, lands on far more objects."""
-        as_read = (self.overlaps(xyxy) >= _OVERLAP).sum()
-        hits = {cause: (self.overlaps(boxes) >= _OVERLAP).sum() for cause, boxes in others.items()}
+
+        def hits_of(boxes: np.ndarray) -> int:
+            return int((self.overlaps(boxes) >= _OVERLAP).sum())
+
+        as_read, hits = hits_of(xyxy), {cause: hits_of(boxes) for cause, boxes in others.items()}
         cause = max(hits, key=hits.__getitem__)
         if hits[cause] >= max(least, 2 * as_read + 1, 0.3 * len(self.rows)):
             raise self._refusal(place, cause, hits[cause], as_read)

@@ -46,19 +46,19 @@ class Results:
         names = np.take(self.names, self.labels[rows])
         return Detections(self.xyxy[rows], self.scores[rows], names, corners=self._corners(rows))
 
-    def by_sample(self) -> "Results":
+    def by_sample(self) -> Results:
         """The table in its proper order, from rows that came in any."""
         if (self.samples[1:] >= self.samples[:-1]).all():
             return self
         rows = np.argsort(self.samples, kind="stable")
         return self._taken(rows, self.samples[rows])
 
-    def of_samples(self, kept: list[int]) -> "Results":
+    def of_samples(self, kept: list[int]) -> Results:
         """The detections in these samples, given in order, which are then numbered from 0."""
         rows = np.flatnonzero(np.isin(self.samples, kept))
         return self._taken(rows, np.searchsorted(kept, self.samples[rows]))
 
-    def _taken(self, rows: np.ndarray, samples: np.ndarray) -> "Results":
+    def _taken(self, rows: np.ndarray, samples: np.ndarray) -> Results:
         columns = self.labels[rows], self.xyxy.take(rows, axis=0), self.scores[rows]
         return Results(samples, *columns, self.names, self._corners(rows))
 

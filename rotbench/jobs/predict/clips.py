@@ -135,7 +135,7 @@ def _stopped_by_signals(video: Video) -> Iterator[None]:
             signal.signal(number, handler)
 
 
-def stored_lines(journal: Path) -> Generator[str, None, None]:
+def stored_lines(journal: Path) -> Generator[str]:
     """Each stored entry's JSON, up to any that a kill or a power cut left unfinished."""
     if journal.exists():
         with journal.open(encoding="latin-1", newline="") as file:

@@ -46,13 +46,15 @@ def find_inputs(named: Sequence[Path | str], settings: PredictSettings) -> Input
     if not images:
         settings.refuse(["rotation_map"], "it is for images")
     logs = _roll_logs(videos, settings)
-    clips = list(map(Clip, videos, logs, [f"videos/{name}" for name in names]))
+    clips = list(map(Clip, videos, logs, [f"videos/{name}" for name in names], strict=True))
     rolls = (
         rolls_of(images, settings.angle)
         if images and settings.angle is not None
         else [None] * len(images)
     )
-    return Inputs(list(map(Photo, images, rolls, _output_names(images, ".jpg"))), clips, places)
+    return Inputs(
+        list(map(Photo, images, rolls, _output_names(images, ".jpg"), strict=True)), clips, places
+    )
 
 
 def _images_and_videos(places: list[Path]) -> tuple[list[Path], list[Path]]:

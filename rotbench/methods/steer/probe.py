@@ -82,7 +82,7 @@ class Probe:
                 probe = cls(**arrays, made_from=made_from)
             if version in ("1", "2") and probe._is_sound():
                 return probe
-        except (SafetensorError, KeyError, TypeError, ValueError):
+        except SafetensorError, KeyError, TypeError, ValueError:
             pass
         raise RotbenchError(f"{path}: not a probe that `rotbench calibrate` wrote")
 

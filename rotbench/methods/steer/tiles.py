@@ -27,7 +27,7 @@ class Tile(View):
     boxes: str
 
     @classmethod
-    def of(cls, view: Rotation, size: Size, centre: np.ndarray, boxes: str) -> "Tile":
+    def of(cls, view: Rotation, size: Size, centre: np.ndarray, boxes: str) -> Tile:
         """The tile of `size` that is within `view`, and nearest to a point of the image."""
         sides = np.minimum(size, view.size)
         spare = view.size - sides

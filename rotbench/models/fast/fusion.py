@@ -2,7 +2,7 @@
 
 import operator
 from copy import deepcopy
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,8 +13,6 @@ from rotbench.models.fast import winograd
 from rotbench.models.fast.bilinear import RoiAlign
 from rotbench.models.fast.onednn import Convolution, Linear, finished, has_onednn
 from rotbench.models.layout import isolate
-
-Network = TypeVar("Network", bound=nn.Module)
 
 
 class FusedConv(nn.Module):
@@ -51,7 +49,7 @@ class FusedConv(nn.Module):
         return x if shortcut is None else finished(x, shortcut, self.relu)
 
 
-def with_fast_layers(network: Network) -> Network:
+def with_fast_layers[Network: nn.Module](network: Network) -> Network:
     """A copy for inference only. Unlike `fuse`, it needs no trace, so it suits any network."""
     network = deepcopy(network).eval()
     if not all(map(has_onednn, network.parameters())):

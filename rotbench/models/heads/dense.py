@@ -31,7 +31,7 @@ class Predictions:
     counts: list[int]
     """Anchors on each level."""
 
-    def __getitem__(self, image: int) -> "Predictions":
+    def __getitem__(self, image: int) -> Predictions:
         quality = None if self.quality is None else self.quality[image]
         return Predictions(
             self.logits[image], self.boxes[image], quality, self.anchors, self.counts

@@ -31,7 +31,7 @@ class Runtime:
     """What it takes, in the words of an error message."""
     accepts: Callable[[Any], bool]
     """Whether a `--model` string, or a loaded object, is of its kind. It should import nothing."""
-    load: Callable[[Any, LoadOptions], "Detector"]
+    load: Callable[[Any, LoadOptions], Detector]
     takes_weights: bool = False
     takes_processor: bool = False
 

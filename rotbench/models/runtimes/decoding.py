@@ -27,7 +27,7 @@ def names_in_order(names: Any, count: int = 0) -> list[str]:
     try:
         pairs = names.items() if hasattr(names, "items") else enumerate(names)
         by_index = {int(index): str(name) for index, name in pairs}
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise RotbenchError(f"expected class names by their index, got {names!r:.60}") from None
     count = max(count, max(by_index, default=-1) + 1)
     if count > _MOST_CLASSES:

@@ -2,12 +2,10 @@
 
 import os
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar
-
-Value = TypeVar("Value")
+from typing import Any
 
 
-class PerProcess(Generic[Value]):
+class PerProcess[Value]:
     """Calls `make`, which must pickle, once in each process that asks for its value."""
 
     def __init__(self, make: Callable[[], Value]) -> None:

@@ -44,7 +44,7 @@ def load(name: str, options: LoadOptions) -> SplitDetector:
         model.load_state_dict(
             {key: value for key, value in state.items() if not key.startswith(_OTHER_BRANCHES)}
         )
-    except (KeyError, RuntimeError):
+    except KeyError, RuntimeError:
         raise RotbenchError(f"{weights}: these are not the weights of {name}") from None
     return wrap(model, name, epsilon).to(options.device)
 
@@ -73,7 +73,7 @@ def _read_weights(path: Path) -> dict[str, Tensor]:
             state = torch.load(path, map_location="cpu", weights_only=True)
         state = state.get("model", state.get("state_dict", state))
         return {_unwrapped(key): value for key, value in state.items()}
-    except (pickle.UnpicklingError, SafetensorError, RuntimeError, EOFError, AttributeError):
+    except pickle.UnpicklingError, SafetensorError, RuntimeError, EOFError, AttributeError:
         raise RotbenchError(
             f"{path}: not a file of plain tensors (pickled code is never run); "
             f"save the model's state_dict()"

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator
 from functools import cache
 from itertools import chain, pairwise
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Literal
 
 import msgspec
 import numpy as np
@@ -38,12 +38,9 @@ class _Annotation(msgspec.Struct, gc=False, forbid_unknown_fields=True, kw_only=
     segmentation: msgspec.Raw = msgspec.Raw(b"null")
 
 
-_Kind = TypeVar("_Kind")
-
-
-class _Document(msgspec.Struct, Generic[_Kind], forbid_unknown_fields=True):
+class _Document[Kind](msgspec.Struct, forbid_unknown_fields=True):
     images: Any
-    annotations: list[_Kind]
+    annotations: list[Kind]
     categories: Any
     info: Any = msgspec.UNSET
     licenses: Any = msgspec.UNSET
@@ -94,7 +91,7 @@ class Annotations:
 def _as_dict(record: _Annotation) -> dict[str, Any]:
     try:
         segmentation = msgspec.json.decode(record.segmentation)
-    except (msgspec.DecodeError, UnicodeError):
+    except msgspec.DecodeError, UnicodeError:
         # Such as a number that no float holds. `reading` then names the record.
         segmentation = [[np.nan]]
     return asdict(record) | {"bbox": list(record.bbox), "segmentation": segmentation}

@@ -146,7 +146,7 @@ def _pack_polygons(record: dict[str, Any]) -> dict[str, Any]:
         try:
             pieces = pieces if isinstance(pieces[0], list) else [pieces]
             record["segmentation"] = [np.array(piece, float).ravel() for piece in pieces]
-        except (TypeError, ValueError, OverflowError):
+        except TypeError, ValueError, OverflowError:
             record["segmentation"] = [np.array([np.nan])]
     return record
 
