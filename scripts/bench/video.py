@@ -1,4 +1,4 @@
-"""`predict` on video files with FastestDet, decoding, drawing and encoding included."""
+"""`predict` on video files with FastestDet, decoding, drawing and encoding included; the probe."""
 
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -6,13 +6,21 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 
+import numpy as np
+
+from rotbench import Detections, load_dataset, robust
 from rotbench.jobs.predict import predict
+from rotbench.methods.scaled_image import ScaledImage
+from rotbench.methods.steer import orientation
+from rotbench.methods.view_cache import ViewCache
+from rotbench.methods.views import Views
 from rotbench.video.writing import VideoWriter
 from scripts import clips
 from scripts.bench.harness import Comparison
+from scripts.bench.stock import at_a_random_angle
 from scripts.reproduce_video import load
 
-RATE = 30
+RATE, STILLS = 30, 60
 
 
 def write_clip(path: Path, frames: Iterable[clips.RolledFrame]) -> Path:
@@ -62,4 +70,34 @@ def length(data: Path, work: Path) -> Iterator[Comparison]:
         )
 
 
-GROUPS = {"tta": against_tta, "length": length}
+def _stills(data: Path) -> list[ScaledImage]:
+    samples = load_dataset(data / "coco", limit=STILLS).samples
+    return [ScaledImage(at_a_random_angle(sample, 512)) for sample in samples]
+
+
+def our_probe(data: Path):
+    steer, images = robust(lambda image: Detections(), "steer", device="cpu"), _stills(data)
+    steer(images[0].pixels)
+    return lambda: [steer.method.scene_of(Views(ViewCache(i), steer.detector)).kind for i in images]
+
+
+def four_turn_probe(data: Path):
+    """The encoder's work for a probe of format 1: four turns in one batch, through all layers."""
+    images = _stills(data)
+
+    def look(image: ScaledImage) -> None:
+        square = orientation.scene_square(image.pixels, image.outline)
+        turns = np.stack([np.rot90(square, quarters) for quarters in range(4)])
+        orientation.describe(turns, (8, 10, 12), "cpu")
+
+    look(images[0])
+    return lambda: list(map(look, images))
+
+
+def probe(data: Path, work: Path) -> Iterator[Comparison]:
+    sides = partial(our_probe, data), partial(four_turn_probe, data)
+    label = f"{STILLS} images at random angles"
+    yield Comparison("The probe", label, "That of 0.1.0", *sides, must=0.333, at_most=True)
+
+
+GROUPS = {"tta": against_tta, "length": length, "probe": probe}
