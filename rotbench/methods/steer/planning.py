@@ -18,7 +18,7 @@ _EVEN_SHARE = 1 / 6
 class Constants:
     """`scripts/tune_steer.py` searches for these on training images."""
 
-    sure_enough: tuple[float, ...] = (0.75, 0.4)
+    sure_enough: tuple[float, ...] = (0.6, 0.3)
     """The confidence in the roll at which the probe stops, after its first look and its second."""
     least_one_up: float = 0.9
     least_direction: float = 0.65

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
+import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 from scipy.special import softmax
@@ -46,7 +47,8 @@ class Probe:
         patches = tokens[:, 1:]
         pooled = np.stack([tokens[:, 0], patches.mean(axis=1)], axis=2).reshape(len(tokens), -1)
         by_token, by_place, bias = np.split(self.patch_weights, [-3, -1])
-        hidden = patches.reshape(*patches.shape[:2], -1) @ by_token + PLACES @ by_place + bias
+        hidden = _product(patches.reshape(*patches.shape[:2], -1), by_token)
+        hidden = hidden + PLACES @ by_place + bias
         return np.hstack([pooled, hidden.clip(0).mean(axis=1)], dtype=np.float32)
 
     def logits(self, features: np.ndarray) -> np.ndarray:
@@ -89,6 +91,12 @@ class Probe:
     def _is_sound(self) -> bool:
         features = self.features(np.ones((1, 1 + len(PLACES), len(self.layers), WIDTH), np.float32))
         return bool(np.isfinite(self.logits(features).sum() + self.kinds(features).sum()))
+
+
+def _product(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """On torch's threads. NumPy's would spin afterwards, and halve the next network's speed."""
+    left, right = (torch.from_numpy(np.require(one, np.float32, "W")) for one in (first, second))
+    return (left @ right).numpy()
 
 
 def likeliest(probabilities: np.ndarray) -> tuple[float, float]:
