@@ -1,4 +1,4 @@
-"""Bilinear resampling of RGB photos, about twice as fast as OpenCV's general warp.
+"""Bilinear resampling of RGB photos, in which angles 90 degrees apart give the same pixels.
 
 Positions are whole numbers of `UNIT`, so a pixel's value does not depend on the order in which the
 canvas is walked. One 64-bit read fetches two neighbouring pixels, and blank corners are skipped.
@@ -36,14 +36,21 @@ def _span(start: int, step: int, end: int, count: int) -> tuple[int, int]:
 
 
 @inlined
-def _fraction(position: int) -> np.float32:
-    return np.float32(np.int32(position >> 8 & 0xFFFFFF)) * np.float32(2.0**-24)
+def _fraction(start: int, offset: np.uint32) -> np.float32:
+    """Of a position. It needs only the low 32 bits, and twice as many of those fit in a vector."""
+    position = np.uint32(np.uint32(start) + offset)
+    return np.float32(np.int32(position >> 8)) * np.float32(2.0**-24)
 
 
 @inlined
-def _between(pair: int, channel: int, share: np.float32) -> np.float32:
-    left = np.float32(np.int32(pair >> 8 * channel & 255))
-    return left + share * (np.float32(np.int32(pair >> 8 * (channel + 3) & 255)) - left)
+def _level(halves: np.ndarray, i: int, byte: int) -> np.float32:
+    return np.float32(np.int32(np.uint32(halves[2 * i + byte // 4] >> 8 * (byte % 4)) & 255))
+
+
+@inlined
+def _between(halves: np.ndarray, i: int, channel: int, share: np.float32) -> np.float32:
+    left = _level(halves, i, channel)
+    return left + share * (_level(halves, i, channel + 3) - left)
 
 
 @kernel
@@ -51,8 +58,11 @@ def _warp(
     pairs: np.ndarray, columns: int, rows: int, matrix: np.ndarray, pixels: np.ndarray, width: int
 ) -> None:
     above, below = np.empty(width, np.int64), np.empty(width, np.int64)
+    upper, lower = above.view(np.uint32), below.view(np.uint32)
     places, line = np.empty(width, np.uint32), np.empty(width, np.uint32)
     dx, dy, stride = matrix[0, 0], matrix[1, 0], columns + 2
+    xs, ys = np.arange(width) * dx, np.arange(width) * dy
+    low_xs, low_ys = xs.astype(np.uint32), ys.astype(np.uint32)
     for row in range(len(pixels) // width):
         x, y = matrix[0, 1] * row + matrix[0, 2] + UNIT, matrix[1, 1] * row + matrix[1, 2] + UNIT
         across = _span(x, dx, (columns + 1) * UNIT, width)
@@ -61,16 +71,16 @@ def _warp(
         count, x, y = min(across[1], down[1]) - first, x + first * dx, y + first * dy
         # Separate loops, because those that touch scattered memory cannot be vectorised.
         for i in range(count):
-            down_to, along = np.uint32(y + i * dy >> _BITS), np.uint32(x + i * dx >> _BITS)
+            down_to, along = np.uint32(y + ys[i] >> _BITS), np.uint32(x + xs[i] >> _BITS)
             places[i] = down_to * np.uint32(stride) + along
         for i in range(count):
             above[i], below[i] = pairs[places[i]], pairs[places[i] + np.uint64(stride)]
         for i in range(count):
-            right, low, colour = _fraction(x + i * dx), _fraction(y + i * dy), np.int32(0)
+            right, low, colour = _fraction(x, low_xs[i]), _fraction(y, low_ys[i]), np.int32(0)
             for channel in range(3):
-                top = _between(above[i], channel, right)
-                value = top + low * (_between(below[i], channel, right) - top)
-                colour |= np.int32(value + np.float32(0.5)) << 8 * channel
+                top = _between(upper, i, channel, right)
+                value = top + low * (_between(lower, i, channel, right) - top)
+                colour = np.int32(colour | np.int32(value + np.float32(0.5)) << 8 * channel)
             line[i] = colour
         for i in range(count):
             pixels[np.uint64(row * width + first + i)] = line[i]
