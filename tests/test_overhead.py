@@ -73,6 +73,19 @@ def test_what_one_view_imagines_ranks_below_what_all_see():
     assert robust(detect, "vote8")(image).class_names[0] == "red"
 
 
+def test_the_surest_view_decides_the_box():
+    image = np.full((200, 260, 3), 60, np.uint8)
+    with_ellipse(image, (140, 90), (120, 60), 0)
+
+    def detect(view):
+        found = blobs.detect(view)
+        if np.array_equal(view, image):
+            return found.replaced(scores=[0.999])
+        return found.replaced(xyxy=found.xyxy + np.array([-3, -3, 3, 3]), scores=[0.95])
+
+    np.testing.assert_allclose(robust(detect, "vote4")(image).xyxy, detect(image).xyxy, atol=0.5)
+
+
 def test_an_oriented_models_own_boxes_come_through():
     def detect(view):
         points = np.argwhere(view[..., 0] > 157)[:, ::-1].astype(np.float32) + 0.5
