@@ -109,3 +109,12 @@ def test_threads_spin_less_only_where_cores_are_short(
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1})
     monkeypatch.setattr(os, "cpu_count", lambda: cores)
     assert allocator._cores_are_shared() == shared
+
+
+def test_a_command_that_loaded_a_network_ends_with_its_one_line(tmp_path, blocks):
+    save_transformers_model("detr", tmp_path / "model")
+    options = "--model", tmp_path / "model", "--method", "vanilla", "--angles", "0"
+    command = [sys.executable, "-m", "rotbench", "eval", blocks, *options, "--size", "64"]
+    (tmp_path / "model" / "model.safetensors").write_bytes(b"damaged")
+    done = subprocess.run([*command, "--out", tmp_path / "out"], capture_output=True, text=True)
+    assert done.returncode == 1 and done.stderr.splitlines()[-1].startswith("rotbench: ")

@@ -39,8 +39,7 @@ class _Stderr(logging.Handler):
 def main(arguments: list[str] | None = None) -> int:
     """Run a command. Bad input ends in one line and a non-zero status, never in a traceback."""
     claim_process()
-    # Python would search all that numba or torch has made for cycles, only to exit afterwards.
-    atexit.register(gc.freeze)
+    atexit.register(_skip_last_collection)
     log = logging.getLogger("rotbench")
     log.handlers, log.propagate = [_Stderr()], False
     log.setLevel(logging.INFO)
@@ -62,6 +61,13 @@ def main(arguments: list[str] | None = None) -> int:
         message, status = _interruption(arguments or sys.argv[1:]), 130
     print(f"rotbench: {printable(message)}", file=sys.stderr)
     return status
+
+
+def _skip_last_collection() -> None:
+    """Python would search all that numba has made for cycles, only to exit afterwards."""
+    # Triton, which comes with torch, prints a page about leaks unless it is collected.
+    if "triton" not in sys.modules:
+        gc.freeze()
 
 
 def _interruption(arguments: list[str]) -> str:
